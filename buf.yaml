@@ -1,0 +1,6 @@
+version: v2
+modules:
+  - path: proto
+  - path: internal/proto
+lint:
+  use: [STANDARD]

@@ -1,0 +1,98 @@
+// Package kv is the part of etcd that Silt uses. It is an interface so that simulations can run
+// the real transactions in memory.
+package kv
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// The most that one transaction may hold; Txn refuses more. Both are below etcd's defaults.
+const (
+	MaxTxnOps   = 100
+	MaxTxnBytes = 1 << 20
+)
+
+var (
+	// ErrNoSpace means that etcd has raised its no-space alarm. The write may still have landed.
+	ErrNoSpace = errors.New("etcd is out of space (compact and defragment it, then run: etcdctl alarm disarm)")
+	// ErrLeaseEnded means that the lease has expired or was revoked.
+	ErrLeaseEnded = errors.New("the etcd lease has ended")
+	// ErrTxnTooLarge means that a transaction is over MaxTxnOps or MaxTxnBytes, and was not sent.
+	ErrTxnTooLarge = errors.New("the etcd transaction is too large")
+)
+
+// Store is a linearizable key-value store. Calls wait for a connection until their context ends,
+// so each needs a deadline. A write that returns an error may still land.
+type Store interface {
+	// Get returns a key's pair. Its Revision is 0 if there is no such key.
+	Get(ctx context.Context, key string) (Pair, error)
+	// List returns the pairs under a prefix in key order, as they were at the returned revision.
+	List(ctx context.Context, prefix string) (pairs []Pair, revision int64, err error)
+	// Txn applies ops, at the returned revision, if every condition holds.
+	Txn(ctx context.Context, conditions []Condition, ops []Op) (ok bool, revision int64, err error)
+	// Watch passes the changes under a prefix after a revision to apply, in order, whole revisions
+	// at a time. It returns when it fails or ctx ends, always with an error. It may also go silent.
+	Watch(ctx context.Context, prefix string, after int64, apply func([]Event)) error
+	Grant(ctx context.Context, ttl time.Duration) (Lease, error)
+	// Renew restarts a lease's time once.
+	Renew(ctx context.Context, lease Lease) error
+	Revoke(ctx context.Context, lease Lease) error
+	// Compact drops the history before a revision. It is no error if that is already gone.
+	Compact(ctx context.Context, revision int64) error
+	Close() error
+}
+
+// Lease names a lease; its keys are deleted when it ends.
+type Lease int64
+
+// Pair is a key with its value and the revision of its last change.
+type Pair struct {
+	Key      string
+	Value    []byte
+	Revision int64
+}
+
+// Event is a put, or the deletion of Key at Revision.
+type Event struct {
+	Pair
+	Deleted bool
+}
+
+// Test is the kind of a Condition.
+type Test int
+
+const (
+	// RevisionIs holds if Key last changed at Revision; 0 means that it doesn't exist.
+	RevisionIs Test = iota
+	// Exists holds if Key exists.
+	Exists
+	// UnchangedSince holds if no existing key under the prefix Key changed after Revision.
+	UnchangedSince
+)
+
+// Condition is one comparison of a transaction.
+type Condition struct {
+	Test     Test
+	Key      string
+	Revision int64
+}
+
+// Action is the kind of an Op.
+type Action int
+
+// The actions of a transaction.
+const (
+	Put Action = iota
+	Delete
+	DeletePrefix
+)
+
+// Op is one write of a transaction. Only a Put has a Value, and may have a Lease.
+type Op struct {
+	Action Action
+	Key    string
+	Value  []byte
+	Lease  Lease
+}
