@@ -1,0 +1,121 @@
+package orders
+
+import (
+	"bytes"
+	"encoding/json"
+	"testing"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+func generator(t testing.TB, seed uint64, size int) *Generator {
+	t.Helper()
+	g, err := New(seed, size)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return g
+}
+
+func TestOrdersAreJSONOfTheAskedSize(t *testing.T) {
+	for _, size := range []int{MinSize, 200, DefaultSize, 1 << 20} {
+		g := generator(t, 1, size)
+		for _, i := range []int64{0, 1, 2, 3, 99, 123_456_789, MaxOrders - 1} {
+			order := g.Order(i)
+			if len(order) != size || !json.Valid(order) {
+				t.Fatalf("order %d of size %d has %d bytes: %.2000s", i, size, len(order), order)
+			}
+			if got, err := g.Verify(order); got != i || err != nil {
+				t.Fatalf("Verify(order %d) = %d, %v", i, got, err)
+			}
+		}
+	}
+	for _, size := range []int{-1, MinSize - 1, MaxSize + 1} {
+		if _, err := New(1, size); err == nil {
+			t.Errorf("size %d was accepted", size)
+		}
+	}
+}
+
+func TestAnOrderDependsOnSeedAndNumberAlone(t *testing.T) {
+	g := generator(t, 7, DefaultSize)
+	if !bytes.Equal(g.Order(42), generator(t, 7, DefaultSize).Order(42)) {
+		t.Error("one seed gave two orders")
+	}
+	if _, err := g.Verify(generator(t, 8, DefaultSize).Order(42)); err == nil {
+		t.Error("another seed's order passed")
+	}
+	if bytes.Equal(g.Order(42), g.Order(42+g.bodies)) {
+		t.Error("two orders that share a body are the same")
+	}
+}
+
+func TestVerifyNoticesAnyChangedByte(t *testing.T) {
+	g := generator(t, 1, DefaultSize)
+	order := g.Order(31_415)
+	for at := range order {
+		order[at] ^= 1
+		if _, err := g.Verify(order); err == nil {
+			t.Fatalf("a flipped bit in byte %d passed", at)
+		}
+		order[at] ^= 1
+	}
+	for _, value := range [][]byte{nil, order[:len(order)-1], append(order, ' ')} {
+		if _, err := g.Verify(value); err == nil {
+			t.Errorf("a value of %d bytes passed", len(value))
+		}
+	}
+}
+
+func TestFastestZstdShrinksOrdersThreeAndAHalfTimes(t *testing.T) {
+	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for seed := range uint64(3) {
+		g := generator(t, seed, DefaultSize)
+		// Every nth order is what one of n partitions gets. The long batch spans the pool twice.
+		for _, c := range []struct{ bytes, stride int64 }{{256 << 10, 1}, {256 << 10, 10}, {256 << 10, 1024}, {2 * poolBytes, 1}} {
+			if c.bytes > poolBytes && seed > 0 {
+				continue
+			}
+			var batch []byte
+			for i := range c.bytes / DefaultSize {
+				batch = g.Append(batch, 1_000_000+i*c.stride)
+			}
+			ratio := float64(len(batch)) / float64(len(encoder.EncodeAll(batch, nil)))
+			if ratio < 3.3 || ratio > 3.7 {
+				t.Errorf("seed %d, %d bytes, stride %d: shrinks %.2f times, want 3.3 to 3.7", seed, c.bytes, c.stride, ratio)
+			}
+		}
+	}
+}
+
+func FuzzVerify(f *testing.F) {
+	g := generator(f, 1, 256)
+	f.Add(g.Order(5))
+	f.Fuzz(func(t *testing.T, value []byte) {
+		if i, err := g.Verify(value); err == nil && !bytes.Equal(value, g.Order(i)) {
+			t.Fatalf("%q passed as order %d", value, i)
+		}
+	})
+}
+
+func BenchmarkAppend(b *testing.B) {
+	g := generator(b, 1, DefaultSize)
+	var buf []byte
+	for i := int64(0); b.Loop(); i++ {
+		buf = g.Append(buf[:0], i)
+	}
+}
+
+func BenchmarkAppendAndVerify(b *testing.B) {
+	g := generator(b, 1, DefaultSize)
+	var buf []byte
+	for i := int64(0); b.Loop(); i++ {
+		buf = g.Append(buf[:0], i)
+		if _, err := g.Verify(buf); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
