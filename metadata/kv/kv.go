@@ -8,7 +8,8 @@ import (
 	"time"
 )
 
-// The most that one transaction may hold; Txn refuses more. Both are below etcd's defaults.
+// The most that one transaction may hold; Txn refuses more. Both are below etcd's defaults. As in
+// etcd, conditions and ops are counted apart. The bytes are those of all keys and values.
 const (
 	MaxTxnOps   = 100
 	MaxTxnBytes = 1 << 20
@@ -21,6 +22,11 @@ var (
 	ErrLeaseEnded = errors.New("the etcd lease has ended")
 	// ErrTxnTooLarge means that a transaction is over MaxTxnOps or MaxTxnBytes, and was not sent.
 	ErrTxnTooLarge = errors.New("the etcd transaction is too large")
+	// ErrDuplicateKey means that a transaction puts a key twice, or both puts and deletes it, and
+	// was not sent.
+	ErrDuplicateKey = errors.New("the etcd transaction writes a key twice")
+	// ErrCompacted means that the history that a watch needs is gone: list again.
+	ErrCompacted = errors.New("etcd has compacted that revision")
 )
 
 // Store is a linearizable key-value store. Calls wait for a connection until their context ends,
@@ -34,10 +40,13 @@ type Store interface {
 	Txn(ctx context.Context, conditions []Condition, ops []Op) (ok bool, revision int64, err error)
 	// Watch passes the changes under a prefix after a revision to apply, in order, whole revisions
 	// at a time. It returns when it fails or ctx ends, always with an error. It may also go silent.
+	// It fails with ErrCompacted if the history has been compacted beyond that revision.
 	Watch(ctx context.Context, prefix string, after int64, apply func([]Event)) error
+	// Grant starts a lease. Its time is rounded up to whole seconds, and to at least 2.
 	Grant(ctx context.Context, ttl time.Duration) (Lease, error)
 	// Renew restarts a lease's time once.
 	Renew(ctx context.Context, lease Lease) error
+	// Revoke ends a lease. It is no error if it has already ended.
 	Revoke(ctx context.Context, lease Lease) error
 	// Compact drops the history before a revision. It is no error if that is already gone.
 	Compact(ctx context.Context, revision int64) error
