@@ -85,7 +85,7 @@ func (s *shop) shipping() {
 	city := s.rng.IntN(len(s.cities))
 	s.text(`,"shipping":{"street":"`).number(200).text(" ").word(s.streets).text(` Road","city":"`).text(s.cities[city])
 	s.text(`","country":"`).text(s.countries[city]).text(`","postcode":"`).number(99_999)
-	s.text(`","carrier":"`).word(s.carriers).text(`","tracking":"`).hex(24).text(`"}`)
+	s.text(`","carrier":"`).word(s.carriers).text(`","tracking":"`).hex(36).text(`"}`)
 }
 
 func (s *shop) payment() {
