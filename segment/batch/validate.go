@@ -1,0 +1,100 @@
+package batch
+
+import (
+	"math"
+	"unicode/utf8"
+)
+
+// Archives keep times as int64 microseconds, so a time beyond this could not be kept unchanged.
+const maxTimestamp = math.MaxInt64 / 1000
+
+// Summary is what Validate learned from a batch's records.
+type Summary struct {
+	Count       int32
+	Producer    Producer
+	RecordBytes int // The sum of the records' Size.
+
+	newest         int64 // Of the records that have a timestamp.
+	timed, untimed bool  // Whether any record has one, and whether any has none.
+}
+
+// MaxTime returns the newest record time. A record without a timestamp counts as appendTime.
+func (s Summary) MaxTime(appendTime int64) int64 {
+	switch {
+	case !s.timed:
+		return appendTime
+	case s.untimed:
+		return max(s.newest, appendTime)
+	}
+	return s.newest
+}
+
+// Validate checks that data is exactly one batch that may be appended to a log, with no record
+// whose Size is over maxRecordBytes. Its errors wrap ErrCorrupt or ErrTooLarge.
+func Validate(data []byte, maxRecordBytes int) (Summary, error) {
+	b := Batch(data)
+	if err := b.check(); err != nil {
+		return Summary{}, err
+	}
+	if err := b.checkAppendable(); err != nil {
+		return Summary{}, err
+	}
+	buf := getScratch()
+	defer buf.release()
+	records, err := b.records(&buf.data)
+	if err != nil {
+		return Summary{}, err
+	}
+	sum := Summary{Count: b.Count(), Producer: b.Producer(), newest: math.MinInt64}
+	// Deltas that rise, stay within count-1 and number count can only be 0 to count-1.
+	s := scan(b, records)
+	for s.next() {
+		if err := s.checkAppendable(maxRecordBytes); err != nil {
+			return Summary{}, err
+		}
+		sum.RecordBytes += s.size
+		if s.timestamp == NoTimestamp {
+			sum.untimed = true
+		} else {
+			sum.timed, sum.newest = true, max(sum.newest, s.timestamp)
+		}
+	}
+	if s.err != nil {
+		return Summary{}, s.err
+	}
+	return sum, nil
+}
+
+func (b Batch) checkAppendable() error {
+	switch attributes, p := b.attributes(), b.Producer(); {
+	case attributes&(attrTransactional|attrControl) != 0:
+		return corrupt("transactional and control batches are not supported")
+	case attributes&attrLogAppendTime != 0:
+		return corrupt("a producer can't set the log-append-time attribute")
+	case attributes&^attrCodec != 0:
+		return corrupt("attributes %#04x are not supported", attributes&^attrCodec)
+	case b.Count() < 1:
+		return corrupt("it counts %d records; it needs at least one", b.Count())
+	case b.lastDelta() != b.Count()-1:
+		return corrupt("it counts %d records, and its last offset delta is %d", b.Count(), b.lastDelta())
+	case p != NoProducer && (p.ID < 0 || p.Epoch < 0 || p.Sequence < 0):
+		return corrupt("producer id %d, epoch %d and sequence %d must not be negative", p.ID, p.Epoch, p.Sequence)
+	}
+	return nil
+}
+
+func (s *scanner) checkAppendable(maxRecordBytes int) error {
+	if s.size > maxRecordBytes {
+		return tooLarge("record %d has %d bytes; the record limit is %d", s.seen-1, s.size, maxRecordBytes)
+	}
+	if s.timestamp > maxTimestamp || s.timestamp < -maxTimestamp {
+		return corrupt("record %d has timestamp %d, beyond the limit of ±%d; give Unix milliseconds",
+			s.seen-1, s.timestamp, int64(maxTimestamp))
+	}
+	for range s.headerCount {
+		if name, _ := s.headers.header(); !utf8.Valid(name) {
+			return corrupt("record %d has a header name that is not UTF-8", s.seen-1)
+		}
+	}
+	return nil
+}
