@@ -116,7 +116,11 @@ func (b Batch) records(buf *[]byte) ([]byte, error) {
 func (c Codec) expand(buf, src []byte) ([]byte, error) {
 	switch c {
 	case Zstd:
-		return expandZstd(buf, src)
+		out, err := zframe.Expand(buf, src)
+		if errors.Is(err, zframe.ErrTooLarge) {
+			return nil, errOverLimit
+		}
+		return out, err
 	case Snappy:
 		return expandSnappy(buf, src)
 	case Gzip:
@@ -137,24 +141,23 @@ func (c Codec) expand(buf, src []byte) ([]byte, error) {
 	return nil, errUnknownCodec
 }
 
-// roomFor returns the capacity to try for content of unknown size that needs more than n bytes.
-// The steps are steep so that a bomb's buffers add up to little more than the limit. The last
-// has room for one zstd block past the limit, which is where that decoder notices.
-func roomFor(n int) int {
-	for room := 64 << 10; room < MaxBytes; room *= 4 {
-		if room > n {
-			return room
-		}
+// enlarge makes room for content of unknown size. Its steps are steep so that a bomb's buffers
+// add up to little more than the limit, and the last has one byte more to notice the excess.
+func enlarge(buf []byte) []byte {
+	room := 64 << 10
+	for room <= len(buf) && room < MaxBytes {
+		room *= 4
 	}
-	return MaxBytes + 256<<10
+	if room == MaxBytes {
+		room++
+	}
+	return append(make([]byte, 0, room), buf...)
 }
-
-func enlarge(buf []byte, n int) []byte { return append(make([]byte, 0, roomFor(n)), buf...) }
 
 func readAll(buf []byte, r io.Reader) ([]byte, error) {
 	for len(buf) <= MaxBytes {
 		if len(buf) == cap(buf) {
-			buf = enlarge(buf, len(buf))
+			buf = enlarge(buf)
 		}
 		n, err := r.Read(buf[len(buf):cap(buf)])
 		buf = buf[:len(buf)+n]
@@ -165,26 +168,6 @@ func readAll(buf []byte, r io.Reader) ([]byte, error) {
 		}
 	}
 	return nil, errOverLimit
-}
-
-func expandZstd(buf, src []byte) ([]byte, error) {
-	if size, ok := zframe.DeclaredSize(src); size > MaxBytes {
-		return nil, errOverLimit
-	} else if ok {
-		buf = slices.Grow(buf, int(size)+zframe.Slack)
-	} else if guess := min(4*len(src), MaxBytes); cap(buf) < guess {
-		buf = make([]byte, 0, guess)
-	}
-	for {
-		out, err := zframe.Expand(buf, src)
-		if !errors.Is(err, zframe.ErrNoRoom) {
-			return out, err
-		}
-		if cap(buf) > MaxBytes {
-			return nil, errOverLimit
-		}
-		buf = enlarge(buf, cap(buf))
-	}
 }
 
 // Kafka clients send either one bare snappy block, or the framing of Java's xerial library:

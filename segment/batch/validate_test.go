@@ -104,7 +104,7 @@ func TestBombsAreRefusedInBoundedMemory(t *testing.T) {
 			t.Errorf("%s: %v", name, err)
 		}
 		// The total includes the smaller buffers that were tried first.
-		if total := after.TotalAlloc - before.TotalAlloc; total > 2*MaxBytes {
+		if total := after.TotalAlloc - before.TotalAlloc; total > MaxBytes*3/2 {
 			t.Errorf("%s: allocated %d MiB", name, total>>20)
 		}
 	}

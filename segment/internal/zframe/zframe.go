@@ -12,11 +12,13 @@ import (
 // MaxBytes is the most that one call of Expand yields, and the largest window that it accepts.
 const MaxBytes = 64 << 20
 
-// Slack is spare capacity that lets the decoder use its fast, overrunning copies.
-const Slack = 64
+const (
+	maxBlockBytes = 128 << 10
+	slackBytes    = 64 // Lets the decoder use its fast copies, which overrun.
+)
 
-// ErrNoRoom means that the content is larger than the buffer given for it, or than MaxBytes.
-var ErrNoRoom = zstd.ErrDecoderSizeExceeded
+// ErrTooLarge means that the content is over MaxBytes.
+var ErrTooLarge = errors.New("the content is over 64 MiB")
 
 // A zstd.Decoder holds a channel, and a channel made inside one testing/synctest bubble is fatal
 // to use in another. So decoders can't come from a sync.Pool: this one is made at start-up,
@@ -65,20 +67,58 @@ func Append(dst, src []byte) []byte {
 	return dst
 }
 
-// Expand decodes the frames of src into buf's capacity, or returns ErrNoRoom.
+// Expand decodes the frames of src into buf, or into one new buffer if buf may be too small.
 func Expand(buf, src []byte) ([]byte, error) {
+	stated, unstated := contentBound(src)
+	if stated > MaxBytes {
+		return nil, ErrTooLarge
+	}
+	// The decoder notices that it has passed the limit only after the block that does so.
+	if room := int(min(stated+unstated, MaxBytes+2*maxBlockBytes)) + slackBytes; cap(buf) < room {
+		buf = make([]byte, 0, room)
+	}
 	out, err := decoder.DecodeAll(src, buf[:0])
-	if errors.Is(err, zstd.ErrWindowSizeExceeded) {
-		return nil, errors.New("the zstd window is over 64 MiB; use a lower compression level")
+	switch {
+	case errors.Is(err, zstd.ErrDecoderSizeExceeded):
+		return nil, ErrTooLarge
+	case errors.Is(err, zstd.ErrWindowSizeExceeded):
+		return nil, errors.New("the window is over 64 MiB; use a lower compression level")
 	}
 	return out, err
 }
 
-// DeclaredSize returns the content size that the first frame states, if it states one.
-func DeclaredSize(src []byte) (size uint64, ok bool) {
-	var h zstd.Header
-	if err := h.Decode(src); err != nil {
-		return 0, false
+// contentBound adds up the sizes that src's frames state, and the most that the other frames can
+// hold. It stops where the framing is bad, and leaves that for the decoder to report.
+//
+//	frame: | header | block ... | checksum 4, if flagged |
+//	block: | last 1 bit, type 2 bits, size 21 bits; little-endian | content |
+func contentBound(src []byte) (stated, unstated int64) {
+	const blockHeaderBytes, typeRun, typeCompressed = 3, 1, 2
+	skip := func(n int64) { src = src[min(n, int64(len(src))):] }
+	for {
+		var h zstd.Header
+		if h.Decode(src) != nil {
+			return stated, unstated
+		}
+		skip(int64(h.HeaderSize) + int64(h.SkippableSize))
+		stated += int64(min(h.FrameContentSize, MaxBytes+1))
+		for last := h.Skippable; !last && len(src) >= blockHeaderBytes; {
+			bits := int64(src[0]) | int64(src[1])<<8 | int64(src[2])<<16
+			stored, content := bits>>3, bits>>3
+			switch bits >> 1 & 3 {
+			case typeRun:
+				stored = 1
+			case typeCompressed:
+				content = maxBlockBytes
+			}
+			if !h.HasFCS {
+				unstated += content
+			}
+			last = bits&1 == 1
+			skip(blockHeaderBytes + stored)
+		}
+		if h.HasCheckSum {
+			skip(4)
+		}
 	}
-	return h.FrameContentSize, h.HasFCS
 }
