@@ -27,7 +27,8 @@ type Store interface {
 	// Put stores the first size bytes of body, all or nothing, and replaces any object of that
 	// name. They are durable once it returns nil. After an error they may still land.
 	Put(ctx context.Context, name string, body io.ReaderAt, size int64) error
-	// ReadAt fills p from offset off with one request. Getting fewer bytes is an error.
+	// ReadAt fills p from offset off with one request. Getting fewer bytes is an error. An empty p
+	// makes no request.
 	ReadAt(ctx context.Context, name string, p []byte, off int64) error
 	// Get returns a whole object, or an error if it is larger than maxBytes.
 	Get(ctx context.Context, name string, maxBytes int64) ([]byte, error)
@@ -126,4 +127,22 @@ func listing(ctx context.Context, s Store, prefix string, walk func(yield func(O
 			yield(Object{}, failure(s, "list", prefix, err))
 		}
 	}
+}
+
+// copyBody writes exactly the first size bytes of body to w.
+func copyBody(ctx context.Context, w io.Writer, body io.ReaderAt, size int64) error {
+	buffer := make([]byte, min(size, 256<<10))
+	for off := int64(0); off < size; off += int64(len(buffer)) {
+		chunk := buffer[:min(int64(len(buffer)), size-off)]
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := readFull(body, chunk, off); err != nil {
+			return err
+		}
+		if _, err := w.Write(chunk); err != nil {
+			return err
+		}
+	}
+	return nil
 }

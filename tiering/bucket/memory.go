@@ -39,6 +39,9 @@ func (m *Memory) Put(ctx context.Context, name string, body io.ReaderAt, size in
 
 // ReadAt implements Store.
 func (m *Memory) ReadAt(ctx context.Context, name string, p []byte, off int64) error {
+	if len(p) == 0 {
+		return nil
+	}
 	data, err := m.find(ctx, name, off)
 	if err == nil {
 		err = readFull(bytes.NewReader(data), p, off)
