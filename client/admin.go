@@ -1,0 +1,196 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"github.com/silt/silt/internal/apierr"
+	siltv1 "github.com/silt/silt/proto/silt/v1"
+)
+
+// Topic is a topic's identity and settings.
+type Topic struct {
+	Name string
+	// ID differs when a topic is deleted and created again.
+	ID             string
+	Partitions     int32
+	MaxRecordBytes int32
+}
+
+// TopicSettings holds what a call sets. A zero field keeps its value, or takes its default.
+type TopicSettings struct {
+	// Partitions is 1 by default and at most 10,000. It can only grow.
+	Partitions int32
+	// MaxRecordBytes limits key, value and headers together: 1 MiB by default, at most 16 MiB.
+	MaxRecordBytes int32
+}
+
+// TopicStatus is a topic with the state of its partitions.
+type TopicStatus struct {
+	Topic      Topic
+	Partitions []PartitionStatus
+}
+
+// PartitionStatus gives a partition's offsets. Ends are exclusive.
+type PartitionStatus struct {
+	Partition                int32
+	Start, Archived, Flushed int64
+	// End is nil while the partition has no owner that can vouch for it.
+	End *int64
+	// Owner is an agent's name.
+	Owner string
+	Gaps  []Gap
+}
+
+// Gap is a run of offsets that an operator gave up. Records that were acknowledged in it are lost.
+type Gap struct {
+	Start, End int64
+	Reason     string
+	Time       time.Time
+}
+
+func topicFromProto(t *siltv1.Topic) Topic {
+	return Topic{Name: t.GetName(), ID: t.GetId(), Partitions: t.GetPartitions(), MaxRecordBytes: t.GetMaxRecordBytes()}
+}
+
+func (s TopicSettings) proto() *siltv1.TopicSettings {
+	var out siltv1.TopicSettings
+	if s.Partitions != 0 {
+		out.Partitions = &s.Partitions
+	}
+	if s.MaxRecordBytes != 0 {
+		out.MaxRecordBytes = &s.MaxRecordBytes
+	}
+	return &out
+}
+
+// adminPatience is short, because a person is waiting and may be here to find out what is wrong.
+func (c *Client) adminPatience() time.Duration { return min(c.deliveryTimeout, 10*time.Second) }
+
+// callOnce makes a call whose repetition would do harm or give a false answer.
+func callOnce[Req, Res any](ctx context.Context, c *Client, m method[Req, Res], request *Req) (*Res, error) {
+	address, err := retry(ctx, c, c.adminPatience(), c.agents.anyAlive)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := c.bind(ctx)
+	defer cancel(nil)
+	limited, stop := context.WithTimeout(ctx, c.deliveryTimeout)
+	defer stop()
+	response, err := callAgent(limited, c.agents, address, m, request)
+	if apierr.CodeOf(err) != apierr.Unavailable {
+		return response, err
+	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return nil, unknownOutcome(err)
+}
+
+// CreateTopic creates a topic. Nothing else does.
+func (c *Client) CreateTopic(ctx context.Context, name string, settings TopicSettings) (Topic, error) {
+	response, err := callOnce(ctx, c, func(e endpoint) unary[siltv1.CreateTopicRequest, siltv1.CreateTopicResponse] {
+		return e.topics().CreateTopic
+	}, &siltv1.CreateTopicRequest{Topic: name, Settings: settings.proto()})
+	if err == nil {
+		c.producer.forget(name, response.GetTopic().GetId())
+	}
+	return topicFromProto(response.GetTopic()), err
+}
+
+// EditTopic changes a topic's settings. Adding partitions changes where keys go.
+func (c *Client) EditTopic(ctx context.Context, name string, settings TopicSettings) (Topic, error) {
+	response, err := call(ctx, c, c.adminPatience(), func(e endpoint) unary[siltv1.EditTopicRequest, siltv1.EditTopicResponse] {
+		return e.topics().EditTopic
+	}, &siltv1.EditTopicRequest{Topic: name, Settings: settings.proto()})
+	if err == nil {
+		c.producer.reroute(ctx, name)
+	}
+	return topicFromProto(response.GetTopic()), err
+}
+
+// DeleteTopic deletes a topic with its records and cursors.
+func (c *Client) DeleteTopic(ctx context.Context, name string) error {
+	_, err := callOnce(ctx, c, func(e endpoint) unary[siltv1.DeleteTopicRequest, siltv1.DeleteTopicResponse] {
+		return e.topics().DeleteTopic
+	}, &siltv1.DeleteTopicRequest{Topic: name})
+	if err == nil {
+		c.producer.forget(name, "")
+	}
+	return err
+}
+
+// Topics lists the topics.
+func (c *Client) Topics(ctx context.Context) ([]Topic, error) {
+	response, err := call(ctx, c, c.adminPatience(), func(e endpoint) unary[siltv1.ListTopicsRequest, siltv1.ListTopicsResponse] {
+		return e.topics().ListTopics
+	}, &siltv1.ListTopicsRequest{})
+	var topics []Topic
+	for _, t := range response.GetTopics() {
+		topics = append(topics, topicFromProto(t))
+	}
+	return topics, err
+}
+
+// DescribeTopic returns a topic with its partitions' offsets, owners and gaps.
+func (c *Client) DescribeTopic(ctx context.Context, name string) (TopicStatus, error) {
+	response, err := call(ctx, c, c.adminPatience(), func(e endpoint) unary[siltv1.DescribeTopicRequest, siltv1.DescribeTopicResponse] {
+		return e.topics().DescribeTopic
+	}, &siltv1.DescribeTopicRequest{Topic: name})
+	status := TopicStatus{Topic: topicFromProto(response.GetTopic())}
+	for _, p := range response.GetPartitions() {
+		partition := PartitionStatus{
+			Partition: p.GetPartition(), Start: p.GetStart(), Archived: p.GetArchived(), Flushed: p.GetFlushed(),
+			End: p.End, Owner: p.GetOwner(),
+		}
+		for _, g := range p.GetGaps() {
+			partition.Gaps = append(partition.Gaps, Gap{g.GetStart(), g.GetEnd(), g.GetReason(), g.GetTime().AsTime()})
+		}
+		status.Partitions = append(status.Partitions, partition)
+	}
+	return status, err
+}
+
+// Cursors returns a group's next offset in each partition where it has one, without joining.
+func (c *Client) Cursors(ctx context.Context, topic, group string) ([]Position, error) {
+	response, err := call(ctx, c, c.adminPatience(), func(e endpoint) unary[siltv1.GetCursorsRequest, siltv1.GetCursorsResponse] {
+		return e.groups().GetCursors
+	}, &siltv1.GetCursorsRequest{Topic: topic, Group: group})
+	var cursors []Position
+	for _, p := range response.GetCursors() {
+		cursors = append(cursors, Position{p.GetPartition(), p.GetOffset()})
+	}
+	return cursors, err
+}
+
+// ClusterStatus reports on the agents and lanes, and lists what is wrong.
+func (c *Client) ClusterStatus(ctx context.Context) (*siltv1.StatusResponse, error) {
+	return call(ctx, c, c.adminPatience(), func(e endpoint) unary[siltv1.StatusRequest, siltv1.StatusResponse] {
+		return e.cluster().Status
+	}, &siltv1.StatusRequest{})
+}
+
+// FlushCluster returns once everything acknowledged before the call is in the bucket.
+func (c *Client) FlushCluster(ctx context.Context) error {
+	_, err := call(ctx, c, c.deliveryTimeout, func(e endpoint) unary[siltv1.FlushRequest, siltv1.FlushResponse] {
+		return e.cluster().Flush
+	}, &siltv1.FlushRequest{})
+	return err
+}
+
+// Drain returns once the named agent has handed off its partitions. It takes no more until it is
+// restarted.
+func (c *Client) Drain(ctx context.Context, agent string) error {
+	_, err := call(ctx, c, c.deliveryTimeout, func(e endpoint) unary[siltv1.DrainRequest, siltv1.DrainResponse] {
+		return e.cluster().Drain
+	}, &siltv1.DrainRequest{Agent: agent})
+	return err
+}
+
+// Abandon reports the disks that lanes are waiting for, and the offsets at risk. With allowLoss it
+// gives them up, which can lose acknowledged records.
+func (c *Client) Abandon(ctx context.Context, allowLoss bool) (*siltv1.AbandonResponse, error) {
+	return callOnce(ctx, c, func(e endpoint) unary[siltv1.AbandonRequest, siltv1.AbandonResponse] {
+		return e.cluster().Abandon
+	}, &siltv1.AbandonRequest{AllowLoss: allowLoss})
+}

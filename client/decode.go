@@ -1,0 +1,154 @@
+package client
+
+import (
+	"sync"
+	"time"
+
+	"github.com/silt/silt/internal/apierr"
+	"github.com/silt/silt/segment/batch"
+)
+
+const (
+	// jobBytes is where a job takes no more batches, as they came.
+	jobBytes = 128 << 10
+	// decodedBytes is where decoding pauses until the caller has taken the records. It bounds
+	// the prefetch however well the batches were compressed.
+	decodedBytes = 2 << 20
+	// decodedRecordBytes is about the size of a Record.
+	decodedRecordBytes = 128
+)
+
+// piece is whole batches that cover one partition's offsets from `from` up to `to`. They may hold
+// records outside those, and may leave some of them without a record.
+type piece struct {
+	partition int32
+	data      []byte
+	from, to  int64
+}
+
+// job is a share of one response. A decoding goroutine owns it until ready is closed.
+type job struct {
+	pieces []piece // What is left to decode.
+	out    decoded
+	err    error // Comes after out.
+	ready  chan struct{}
+	last   bool // Marks the end of the read, and holds nothing but err.
+}
+
+// decoded is one delivery to the caller.
+type decoded struct {
+	records []Record
+	next    []Position // Where the partitions stand after it. A later entry overrides an earlier.
+	gaps    []gap
+}
+
+type gap struct {
+	partition  int32
+	start, end int64
+}
+
+// splitIntoJobs cuts large pieces between batches and gathers small ones, keeping their order.
+func splitIntoJobs(pieces []piece) (jobs []*job) {
+	room := 0
+	for i := 0; i < len(pieces); {
+		if room <= 0 {
+			jobs, room = append(jobs, &job{ready: make(chan struct{})}), jobBytes
+		}
+		head, more := pieces[i].cut(room)
+		if !more {
+			i++
+		}
+		j := jobs[len(jobs)-1]
+		j.pieces = append(j.pieces, head)
+		room -= len(head.data)
+	}
+	return jobs
+}
+
+// cut removes and returns the batches that first reach size, and reports whether p holds more.
+// What can't be cut is left whole, for decode to report.
+func (p *piece) cut(size int) (head piece, more bool) {
+	head = *p
+	for rest := p.data; ; {
+		b, after, err := batch.Cut(rest)
+		if err != nil || len(after) == 0 || b.EndOffset() >= p.to {
+			return head, false
+		}
+		if rest = after; len(p.data)-len(rest) >= size {
+			head.data, head.to = p.data[:len(p.data)-len(rest)], max(p.from, b.EndOffset())
+			p.data, p.from = rest, head.to
+			return head, true
+		}
+	}
+}
+
+var scratchRecords = sync.Pool{New: func() any { return new([]batch.Record) }}
+
+// decode replaces j.out with the job's next records.
+func (j *job) decode(topic string) {
+	j.out = decoded{records: make([]Record, 0, min(countRecords(j.pieces), decodedBytes/decodedRecordBytes))}
+	scratch := scratchRecords.Get().(*[]batch.Record)
+	defer scratchRecords.Put(scratch)
+	for size := 0; len(j.pieces) > 0 && size < decodedBytes && j.err == nil; {
+		p := &j.pieces[0]
+		for len(p.data) > 0 && size < decodedBytes && j.err == nil {
+			b, rest, err := batch.Cut(p.data)
+			if err == nil {
+				*scratch, err = batch.Decode(b, (*scratch)[:0])
+			}
+			if err != nil {
+				j.err = failure(apierr.Damaged, "topic %q, partition %d, at offset %d: %v", topic, p.partition, p.from, err)
+				break
+			}
+			p.data = rest
+			size += j.out.add(topic, p, *scratch)
+			clear(*scratch)
+		}
+		if len(p.data) == 0 {
+			j.out.advance(p, p.to)
+			j.pieces = j.pieces[1:]
+		}
+		j.out.next = append(j.out.next, Position{p.partition, p.from})
+	}
+}
+
+// countRecords is a hint: the headers have not been checked yet.
+func countRecords(pieces []piece) (count int) {
+	for _, p := range pieces {
+		for len(p.data) > 0 {
+			b, rest, err := batch.Cut(p.data)
+			if err != nil {
+				break
+			}
+			count, p.data = count+max(int(b.Count()), 0), rest
+		}
+	}
+	return count
+}
+
+// add takes the records that p wants, and returns the memory that the batch holds.
+func (d *decoded) add(topic string, p *piece, records []batch.Record) (size int) {
+	for i := range records {
+		r := &records[i]
+		size += r.Size() + decodedRecordBytes
+		if r.Offset < p.from || r.Offset >= p.to {
+			continue
+		}
+		d.advance(p, r.Offset)
+		p.from++
+		record := Record{Key: r.Key, Value: r.Value, Headers: r.Headers, Topic: topic, Partition: p.partition, Offset: r.Offset}
+		if r.Timestamp != batch.NoTimestamp {
+			record.Timestamp = time.UnixMilli(r.Timestamp).UTC()
+		}
+		d.records = append(d.records, record)
+	}
+	return size
+}
+
+// advance moves p over offsets that have no record.
+func (d *decoded) advance(p *piece, to int64) {
+	if to > p.from {
+		d.gaps = append(d.gaps, gap{p.partition, p.from, to})
+		p.from = to
+	}
+}

@@ -1,0 +1,111 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/silt/silt/internal/apierr"
+	"github.com/silt/silt/internal/wire"
+	siltv1 "github.com/silt/silt/proto/silt/v1"
+)
+
+// Errors to test for with errors.Is.
+var (
+	// ErrInvalid means that the call or a record is malformed.
+	ErrInvalid = errors.New("invalid request")
+	// ErrTopicNotFound means that the topic doesn't exist, or was deleted while in use.
+	ErrTopicNotFound = errors.New("topic not found")
+	// ErrTopicExists means that a topic of that name exists already.
+	ErrTopicExists = errors.New("topic exists")
+	// ErrNotFound means that there is no group or agent of that name.
+	ErrNotFound = errors.New("not found")
+	// ErrTooLarge means that a record is over a limit.
+	ErrTooLarge = errors.New("too large")
+	// ErrOffsetOutOfRange means that an offset is outside its partition.
+	ErrOffsetOutOfRange = errors.New("offset out of range")
+	// ErrUnavailable means that the cluster didn't serve the call in time.
+	ErrUnavailable = errors.New("unavailable")
+	// ErrBackpressure means that an agent's journal or memory stayed full.
+	ErrBackpressure = errors.New("backpressure")
+	// ErrOutOfSequence means that the partition lacks an earlier write of this client, which can
+	// happen after its disks were abandoned.
+	ErrOutOfSequence = errors.New("out of sequence")
+	// ErrFenced means that a later member of the group has replaced this one.
+	ErrFenced = errors.New("fenced")
+	// ErrDamaged means that data is missing or fails its checksum.
+	ErrDamaged = errors.New("damaged data")
+	// ErrRefused means that a guard refused the call.
+	ErrRefused = errors.New("refused")
+	// ErrClosed means that the client was closed.
+	ErrClosed = errors.New("the client is closed")
+	// ErrOutcomeUnknown accompanies the cause of a failed write that may have been stored, or may
+	// yet be. A failed write without it was not stored.
+	ErrOutcomeUnknown = errors.New("the outcome is unknown")
+)
+
+func sentinel(code apierr.Code) error {
+	switch code {
+	case apierr.Invalid:
+		return ErrInvalid
+	case apierr.TopicNotFound:
+		return ErrTopicNotFound
+	case apierr.TopicExists:
+		return ErrTopicExists
+	case apierr.NotFound:
+		return ErrNotFound
+	case apierr.TooLarge:
+		return ErrTooLarge
+	case apierr.OffsetOutOfRange:
+		return ErrOffsetOutOfRange
+	case apierr.NotOwner, apierr.Unavailable:
+		return ErrUnavailable
+	case apierr.Backpressure:
+		return ErrBackpressure
+	case apierr.OutOfSequence:
+		return ErrOutOfSequence
+	case apierr.Fenced:
+		return ErrFenced
+	case apierr.Damaged, apierr.CorruptBatch:
+		return ErrDamaged
+	case apierr.Refused:
+		return ErrRefused
+	}
+	return nil
+}
+
+// coded makes an error that has a code match the code's sentinel.
+type coded struct{ error }
+
+func (e coded) Unwrap() error        { return e.error }
+func (e coded) Is(target error) bool { return target == sentinel(apierr.CodeOf(e.error)) }
+
+func failure(code apierr.Code, format string, args ...any) error {
+	return coded{apierr.New(code, format, args...)}
+}
+
+// fromCall keeps only the code and the text of a failed call. An agent's cancelled context, or
+// one attempt's deadline, must not pass for the user's.
+func fromCall(address string, err error) error {
+	err = wire.FromConnect(err)
+	if code := apierr.CodeOf(err); code != apierr.Unavailable {
+		return failure(code, "%v", err)
+	}
+	return failure(apierr.Unavailable, "%s: %v", address, err)
+}
+
+func fromProto(e *siltv1.Error) error {
+	if e == nil {
+		return nil
+	}
+	return coded{apierr.FromProto(e)}
+}
+
+func unknownOutcome(cause error) error { return fmt.Errorf("%w; %w", cause, ErrOutcomeUnknown) }
+
+func topicReplaced(topic string) error {
+	return failure(apierr.TopicNotFound, "topic %q was deleted and created again while in use; start again to use the new one", topic)
+}
+
+func topicDeleted(topic string) error {
+	return failure(apierr.TopicNotFound, "topic %q was deleted while in use", topic)
+}

@@ -1,0 +1,76 @@
+package client
+
+import (
+	"sync"
+	"time"
+
+	"github.com/silt/silt/segment/batch"
+)
+
+// batchBytes is where a batch is full. Larger ones compress little better.
+const batchBytes = 256 << 10
+
+// builders holds only builders that are likely to fill, or every quiet partition would come to
+// keep a full batch's memory.
+var builders = sync.Pool{New: func() any { return new(batch.Builder) }}
+
+// pending is a batch on its way: open, then sealed, then sent one or more times, then finished.
+// The producer's mutex guards it, except where the fields say otherwise.
+type pending struct {
+	id        int64
+	partition *partition
+	createdAt time.Time
+	waiters   []waiter
+	keyed     bool // Some record must stay in this partition.
+	bytes     int  // Before compression.
+	account   *link
+	charged   int
+
+	sealed  bool
+	builder *batch.Builder // Belongs to encode once the batch is sealed.
+	pooled  bool
+	encoded sync.Once
+	stamped sync.Once
+	data    batch.Batch
+
+	// Fixed at the first send, so that a repeat is recognised. Until then the id is 0.
+	producer batch.Producer
+
+	inFlight    bool
+	pipelined   bool // Last sent while an earlier batch had no acknowledgement.
+	maybeStored bool // Some attempt ended without an answer.
+	acked       bool
+	offset      int64
+	err         error // The refusal that ends it, and once it is finished, what its waiters get.
+	finished    bool
+}
+
+// encode compresses a sealed batch, or waits for whoever is doing so. The lock is not held.
+func (b *pending) encode(codec batch.Codec) {
+	b.encoded.Do(func() {
+		b.data = b.builder.Build(nil, codec, batch.NoProducer)
+		if b.pooled && b.bytes <= 2*batchBytes {
+			b.builder.Reset()
+			builders.Put(b.builder)
+		}
+		b.builder = nil
+	})
+}
+
+// wireForm returns the bytes to send, which are the same every time. The lock is not held.
+func (b *pending) wireForm(codec batch.Codec) []byte {
+	b.encode(codec)
+	b.stamped.Do(func() { b.data.SetProducer(b.producer) })
+	return b.data
+}
+
+// tell reports a finished batch's outcome. The lock is not held.
+func (b *pending) tell() {
+	for i, w := range b.waiters {
+		position := Position{b.partition.id, -1}
+		if b.err == nil {
+			position.Offset = b.offset + int64(i)
+		}
+		w.tell(position, b.err)
+	}
+}

@@ -1,0 +1,276 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/silt/silt/internal/apierr"
+)
+
+// reader reads a set of partitions:
+//
+//	coordinate -> a fetcher for each agent -> jobs, decoded in parallel -> the caller, in order
+//
+// A partition's cursor belongs to one goroutine at a time, and a fetcher queues its jobs before it
+// hands a cursor back. That is what keeps each partition in order across streams.
+type reader struct {
+	client  *Client
+	options readOptions
+	name    string
+	topicID string
+	jobs    chan *job // Its capacity bounds the prefetch.
+	returns chan handback
+	running sync.WaitGroup
+
+	// Owned by coordinate.
+	route    *route
+	turn     int
+	pick     int // Chooses among the agents of the client's zone.
+	idle     []*cursor
+	fetchers []*fetcher
+}
+
+// cursor is what remains to be fetched of one partition.
+type cursor struct {
+	partition    int32
+	next, end    int64
+	failingSince time.Time
+	failedOn     string // The agent to try last.
+}
+
+// handback returns cursors from a fetcher.
+type handback struct {
+	from    *fetcher
+	cursors []*cursor
+	err     error // Nil if they are only to be moved.
+	last    bool
+}
+
+func (c *Client) newReader(ctx context.Context, topic string, options readOptions) (*reader, error) {
+	route, err := c.firstRoute(ctx, topic)
+	if err == nil {
+		err = options.check(route.topic)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &reader{
+		client: c, options: options, name: topic, topicID: route.topic.ID, route: route, pick: rand.Int(),
+		jobs: make(chan *job, min(max(2*runtime.GOMAXPROCS(0), 4), 16)), returns: make(chan handback),
+	}, nil
+}
+
+func (r *reader) follows() bool { return len(r.options.until) == 0 }
+
+// run passes what is read to deliver, until that returns false, the plan is done, or it fails.
+func (r *reader) run(ctx context.Context, deliver func(*decoded) bool) error {
+	ctx, cancel := r.client.bind(ctx)
+	defer r.running.Wait()
+	defer cancel(nil)
+	r.running.Go(func() { r.enqueue(ctx, &job{last: true, err: r.coordinate(ctx)}) })
+	for {
+		var j *job
+		select {
+		case j = <-r.jobs:
+		case <-ctx.Done():
+		}
+		// Once ctx ends, fetchers drop jobs, so what is still queued proves nothing.
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if j.last {
+			return j.err
+		}
+		for <-j.ready; ; j.decode(r.name) {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			if r.options.onGap != nil {
+				for _, g := range j.out.gaps {
+					r.options.onGap(g.partition, g.start, g.end)
+				}
+			}
+			if !deliver(&j.out) {
+				return nil
+			}
+			if j.err != nil {
+				return j.err
+			}
+			if len(j.pieces) == 0 {
+				break
+			}
+		}
+	}
+}
+
+func (r *reader) enqueue(ctx context.Context, j *job) bool {
+	select {
+	case r.jobs <- j:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// coordinate keeps every unfinished partition with a fetcher.
+func (r *reader) coordinate(ctx context.Context) error {
+	var wait time.Duration
+	var retry <-chan time.Time
+	var failedAt time.Time
+	var suspects []string
+	tick := time.NewTicker(routeInterval)
+	defer tick.Stop()
+	for {
+		if retry == nil {
+			r.launch(ctx)
+		}
+		if len(r.fetchers) == 0 && len(r.idle) == 0 {
+			return nil
+		}
+		var err error
+		select {
+		case h := <-r.returns:
+			if err = r.takeBack(h); h.err != nil && retry == nil {
+				if time.Since(failedAt) > time.Second {
+					wait = 0
+				}
+				wait, failedAt, suspects = backoff(wait), time.Now(), h.from.suspects()
+				retry = time.After(wait)
+			} else if retry == nil && len(r.idle) > 0 {
+				retry = time.After(backoff(0)) // Cursors that are moved together should share a stream.
+			}
+		case <-retry:
+			retry, err = nil, r.refresh(ctx, suspects)
+			suspects = nil
+		case <-tick.C:
+			if r.follows() {
+				err = r.refresh(ctx, nil)
+				r.regroup()
+			}
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (r *reader) takeBack(h handback) error {
+	if h.last {
+		r.fetchers = slices.DeleteFunc(r.fetchers, func(f *fetcher) bool { return f == h.from })
+	}
+	r.idle = append(r.idle, h.cursors...)
+	if h.err == nil || len(h.cursors) == 0 {
+		return nil
+	}
+	oldest := h.cursors[0]
+	for _, c := range h.cursors {
+		if c.failingSince.IsZero() {
+			c.failingSince = time.Now()
+		}
+		if c.failingSince.Before(oldest.failingSince) {
+			oldest = c
+		}
+	}
+	err := fmt.Errorf("reading topic %q: %w", r.name, h.err)
+	if len(h.cursors) == 1 {
+		err = fmt.Errorf("reading topic %q, partition %d, at offset %d: %w", r.name, oldest.partition, oldest.next, h.err)
+	}
+	if !apierr.Transient(err) {
+		return err
+	}
+	if timeout := r.client.deliveryTimeout; time.Since(oldest.failingSince) >= timeout {
+		return gaveUp(timeout, err)
+	}
+	r.client.noteDelay(oldest.failingSince, err)
+	return nil
+}
+
+// refresh takes a new route, and a follower the partitions that were added.
+func (r *reader) refresh(ctx context.Context, suspects []string) (err error) {
+	r.turn++
+	had := r.route.topic.Partitions
+	if r.route, err = r.client.nextRoute(ctx, r.route, r.turn, suspects); err != nil {
+		return err
+	}
+	if !r.follows() || len(r.options.partitions) > 0 {
+		return nil
+	}
+	added := partitionRange(had, r.route.topic.Partitions)
+	starts, err := r.client.resolve(ctx, r.route.topic, atStart, added)
+	if err != nil {
+		return err
+	}
+	for _, p := range added {
+		r.idle = append(r.idle, &cursor{partition: p, next: starts[p], end: noEnd})
+	}
+	return nil
+}
+
+// homes returns the function that gives the best agent for a partition, or "" for any.
+func (r *reader) homes() func(partition int32) string {
+	var local []string
+	for _, agent := range r.route.agents {
+		if r.client.zone != "" && agent.GetZone() == r.client.zone {
+			local = append(local, agent.GetAddress())
+		}
+	}
+	if len(local) > 0 {
+		slices.Sort(local)
+		return func(int32) string { return local[r.pick%len(local)] }
+	}
+	return func(partition int32) string { return r.route.owners[partition] }
+}
+
+// launch starts fetchers for the idle cursors.
+func (r *reader) launch(ctx context.Context) {
+	if len(r.idle) == 0 {
+		return
+	}
+	type destination struct{ home, failedOn string }
+	homeOf, groups := r.homes(), map[destination][]*cursor{}
+	for _, c := range r.idle {
+		d := destination{homeOf(c.partition), c.failedOn}
+		groups[d] = append(groups[d], c)
+	}
+	r.idle = nil
+	for d, cursors := range groups {
+		addresses := r.client.agents.ranked(d.home)
+		if i := slices.Index(addresses, d.failedOn); i >= 0 {
+			addresses = append(slices.Delete(addresses, i, i+1), d.failedOn)
+		}
+		f := newFetcher(ctx, r, d.home, cursors)
+		r.fetchers = append(r.fetchers, f)
+		r.running.Go(func() { f.run(ctx, addresses) })
+	}
+}
+
+// errMoving ends a stream whose partitions are better read elsewhere.
+var errMoving = errors.New("moving")
+
+// regroup stops the fetchers that failures and handoffs have left in the wrong place, or sharing
+// an agent. A fetcher that has just started is spared, so that a partition that keeps failing
+// doesn't keep disturbing the others.
+func (r *reader) regroup() {
+	homeOf, first := r.homes(), map[string]*fetcher{}
+	for _, f := range r.fetchers {
+		if time.Since(f.startedAt) < time.Second {
+			continue
+		}
+		if slices.ContainsFunc(f.partitions, func(p int32) bool { return homeOf(p) != f.home && homeOf(p) != "" }) {
+			f.stop(errMoving)
+		} else if other := first[f.home]; other != nil {
+			f.stop(errMoving)
+			other.stop(errMoving)
+		} else {
+			first[f.home] = f
+		}
+	}
+}
