@@ -1,0 +1,242 @@
+package read
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/silt/silt/segment"
+)
+
+const (
+	maxFetches = 32
+	// An entry that no call has planned on for this long stops holding back other read-ahead.
+	staleAfter = 2 * time.Second
+)
+
+var errClosed = errors.New("the reader is closed")
+
+type key struct {
+	pack segment.PackRef
+	part int
+}
+
+// entry is adjacent parts of a pack, fetched together and evicted together.
+type entry struct {
+	pack         segment.PackRef
+	first, limit int
+	bytes        int64
+	done         chan struct{}
+	loaded       // Set before done is closed, and read-only after.
+
+	// Guarded by the cache's mutex.
+	flight  *flight // Nil once the fetch is over.
+	queue   *queue  // Nil unless cached.
+	element *list.Element
+	planned time.Time
+}
+
+func (e *entry) ready() bool {
+	select {
+	case <-e.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (e *entry) wait(ctx context.Context) error {
+	select {
+	case <-e.done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// queue holds cached entries, the least recently used at the back.
+type queue struct {
+	entries list.List
+	bytes   int64
+}
+
+func (q *queue) oldest() *entry { return q.entries.Back().Value.(*entry) }
+
+// moveTo puts e at the front of q, or in no queue if q is nil.
+func (e *entry) moveTo(q *queue) {
+	if e.queue != nil {
+		e.queue.entries.Remove(e.element)
+		e.queue.bytes -= e.bytes
+	}
+	e.queue, e.element = q, nil
+	if q != nil {
+		e.element = q.entries.PushFront(e)
+		q.bytes += e.bytes
+	}
+}
+
+// cache shares fetches among readers and keeps what they fetched. Read-ahead evicts only what has
+// been read, so readers that outnumber the cache lose their read-ahead and don't thrash.
+//
+// Invariant: inFlight + ahead.bytes + spent.bytes <= maxBytes, unless one fetch alone exceeds it.
+type cache struct {
+	maxBytes  int64
+	spanBytes int64 // The size of a GET, when there is room.
+	loader    loader
+	slots     *semaphore.Weighted // Bounds fetches in bytes and in number; first come, first served.
+	ctx       context.Context
+	stop      context.CancelFunc
+	fetches   sync.WaitGroup
+
+	mu       sync.Mutex
+	entries  map[key]*entry // In flight or cached.
+	inFlight int64
+	ahead    queue // Entries that a reader has yet to finish.
+	spent    queue
+}
+
+func newCache(maxBytes int64, ld loader) *cache {
+	c := &cache{
+		maxBytes:  maxBytes,
+		spanBytes: min(max(maxBytes/16, 1<<20), maxBytes/8, 8<<20),
+		loader:    ld,
+		slots:     semaphore.NewWeighted(maxBytes),
+		entries:   map[key]*entry{},
+	}
+	c.ctx, c.stop = context.WithCancel(context.Background())
+	return c
+}
+
+func (c *cache) close() {
+	c.mu.Lock()
+	c.stop()
+	c.mu.Unlock()
+	c.fetches.Wait()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, e := range c.entries {
+		c.drop(e)
+	}
+}
+
+// prefetch returns the entry that has q's first part, cached or in flight. If there is none it
+// starts a fetch of as much of q as one GET should take, or returns nil for lack of room.
+func (c *cache) prefetch(h *holder, q request) *entry {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.find(h, q); e != nil || c.ctx.Err() != nil {
+		return e
+	}
+	q = c.trim(q, c.spanBytes)
+	if !c.hasRoomAhead(q.memory()) || !c.slots.TryAcquire(c.weight(q.memory())) {
+		return nil
+	}
+	return c.start(h, q, true)
+}
+
+// demand is prefetch for a reader that can't go on without the part. When room is short it
+// fetches only about needBytes, since more would be evicted before it was read.
+func (c *cache) demand(h *holder, q request, needBytes int64) (*entry, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() != nil {
+		return nil, errClosed
+	}
+	if e := c.find(h, q); e != nil {
+		return e, nil
+	}
+	if q = c.trim(q, c.spanBytes); !c.hasRoomAhead(q.memory()) {
+		q = c.trim(q, min(needBytes, c.spanBytes/4))
+	}
+	return c.start(h, q, c.slots.TryAcquire(c.weight(q.memory()))), nil
+}
+
+// get waits for one part that is needed only once.
+func (c *cache) get(ctx context.Context, q request) (*entry, error) {
+	h := holder{cache: c}
+	defer h.release()
+	e, err := c.demand(&h, q, 0)
+	if err == nil {
+		err = e.wait(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.spend(e)
+	return e, e.failed[q.first]
+}
+
+// spend says that a reader has finished with e, which may be nil.
+func (c *cache) spend(e *entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e != nil && e.queue != nil {
+		e.moveTo(&c.spent)
+	}
+}
+
+// The methods below need the mutex.
+
+func (c *cache) find(h *holder, q request) *entry {
+	e := c.entries[key{q.pack, q.first}]
+	switch {
+	case e == nil:
+	case e.flight != nil:
+		h.hold(e.flight)
+	default:
+		c.markAhead(e)
+	}
+	return e
+}
+
+func (c *cache) markAhead(e *entry) {
+	e.planned = time.Now()
+	e.moveTo(&c.ahead)
+}
+
+// trim cuts q short, though never to nothing, at maxBytes or at a part that is already here.
+func (c *cache) trim(q request, maxBytes int64) request {
+	limit := q.limit
+	for q.limit = q.first + 1; q.limit < limit && c.entries[key{q.pack, q.limit}] == nil; q.limit++ {
+		if _, size := q.byteRange(); size+q.index.Blocks[q.limit].Size > maxBytes {
+			break
+		}
+	}
+	return q
+}
+
+// hasRoomAhead keeps a quarter of the cache for readers that got no read-ahead.
+func (c *cache) hasRoomAhead(bytes int64) bool {
+	for c.ahead.bytes > 0 && time.Since(c.ahead.oldest().planned) > staleAfter {
+		c.ahead.oldest().moveTo(&c.spent)
+	}
+	return c.inFlight+c.ahead.bytes+bytes <= c.maxBytes/4*3
+}
+
+// reserve evicts to make room for a fetch that has its slot.
+func (c *cache) reserve(bytes int64) {
+	c.inFlight += bytes
+	for _, q := range []*queue{&c.spent, &c.ahead} {
+		for q.bytes > 0 && c.inFlight+c.ahead.bytes+c.spent.bytes > c.maxBytes {
+			c.drop(q.oldest())
+		}
+	}
+}
+
+// drop forgets e. Its memory is left to the garbage collector, so batches in use stay valid.
+func (c *cache) drop(e *entry) {
+	e.moveTo(nil)
+	for part := e.first; part < e.limit; part++ {
+		c.unmap(e, part)
+	}
+}
+
+func (c *cache) unmap(e *entry, part int) {
+	if k := (key{e.pack, part}); c.entries[k] == e {
+		delete(c.entries, k)
+	}
+}

@@ -1,0 +1,118 @@
+// Package read serves records from the bucket. Callers say where the offsets are, so it needs no
+// metadata, and it keeps nothing for a caller between calls: each call plans afresh from its
+// wants, and finds in the cache what the last one read ahead.
+package read
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/silt/silt/internal/apierr"
+	"github.com/silt/silt/segment"
+	"github.com/silt/silt/segment/batch"
+	"github.com/silt/silt/tiering/bucket"
+)
+
+// DefaultCacheBytes is the cache size that New takes when given none.
+const DefaultCacheBytes = 96 << 20
+
+// Extent is a run of one partition's offsets in one object. It may cover offsets with no record
+// at them. One that has no record at all has no Bytes, and needs no Pack.
+type Extent struct {
+	Start, End, MaxTime, Bytes int64
+	Pack                       *segment.PackRef
+}
+
+// Want asks for a partition's records from Offset on. Extents are contiguous and ascending, and
+// the first holds Offset. Reading ahead goes only as far as they do, and looks at 32 at most.
+type Want struct {
+	Partition segment.Partition
+	Offset    int64
+	Extents   []Extent
+}
+
+// Result answers a Want. Next is the offset to ask for next; if it is the want's Offset and there
+// is no error, the want was not served in this call. An error never comes with progress.
+type Result struct {
+	Batches []batch.Batch
+	Next    int64
+	Err     error
+}
+
+// Reader reads packs through one cache. It is safe for concurrent use.
+type Reader struct {
+	cache      *cache
+	aheadBytes int64 // How far one call reads ahead.
+}
+
+// New returns a Reader of the packs that clusterID wrote. What it caches and has in flight stays
+// within cacheBytes, except that a single batch larger than that is fetched on its own.
+func New(store bucket.Store, clusterID string, cacheBytes int64) *Reader {
+	if cacheBytes <= 0 {
+		cacheBytes = DefaultCacheBytes
+	}
+	return &Reader{cache: newCache(cacheBytes, loader{store, clusterID}), aheadBytes: cacheBytes / 3}
+}
+
+// Close ends all fetches and waits for them. Later calls fail.
+func (r *Reader) Close() { r.cache.close() }
+
+// Read returns a Result for each want, with at most maxBytes of batches in all, or one batch. At
+// least one want makes progress or has an error, and once one has progress Read returns rather
+// than wait for the bucket. A want's first batch may start before its Offset. The batches are
+// read-only and stay valid.
+func (r *Reader) Read(ctx context.Context, wants []Want, maxBytes int) []Result {
+	c := newCall(r, wants, maxBytes)
+	defer c.holder.release()
+	// A round can fail all the wants that it reaches. More rounds let those behind them go on.
+	for range maxRounds {
+		if ctx.Err() != nil || c.outages >= maxOutages {
+			break
+		}
+		c.serve(ctx, c.plan())
+		if c.progressed {
+			break
+		}
+	}
+	if ctx.Err() != nil && !c.progressed {
+		err := apierr.New(apierr.Unavailable, "read from the bucket: %w", ctx.Err())
+		for w := range wants {
+			c.fail(w, err)
+		}
+	}
+	return c.results
+}
+
+// Checkpoint returns the checkpoint that a pack carries.
+func (r *Reader) Checkpoint(ctx context.Context, ref segment.PackRef) ([]byte, error) {
+	checkpoint, err := r.checkpoint(ctx, ref)
+	if err != nil {
+		return nil, apierr.New(codeOf(err), "the checkpoint in object %s: %w", ref.Name, err)
+	}
+	return checkpoint, nil
+}
+
+func (r *Reader) checkpoint(ctx context.Context, ref segment.PackRef) ([]byte, error) {
+	e, err := r.cache.get(ctx, indexRequest(ref))
+	if err != nil {
+		return nil, err
+	}
+	index := e.index
+	if e, err = r.cache.get(ctx, partRequest(ref, index, checkpointPart)); err != nil {
+		return nil, err
+	}
+	return index.Checkpoint(e.data)
+}
+
+// extentError says what could not be read.
+func extentError(p segment.Partition, e *Extent, err error) error {
+	place := "no object"
+	if e.Pack != nil {
+		place = "object " + e.Pack.Name
+	}
+	return apierr.New(codeOf(err), "offsets %d to %d of %v, in %s: %w", e.Start, e.End-1, p, place, err)
+}
+
+func errNoRecords(e *Extent) error {
+	return fmt.Errorf("%w: the metadata has %d bytes of records there, and no index has any", errMismatch, e.Bytes)
+}

@@ -1,0 +1,71 @@
+package read
+
+import (
+	"context"
+
+	"github.com/silt/silt/segment"
+	"github.com/silt/silt/segment/batch"
+)
+
+// SeekTime finds the first record of the ascending extents at offset from or later whose time is t
+// or later. It fetches only the blocks whose max time shows that they may hold it.
+func (r *Reader) SeekTime(ctx context.Context, p segment.Partition, extents []Extent, from, t int64) (offset int64, found bool, err error) {
+	for i := range extents {
+		e := &extents[i]
+		if e.End <= from || e.MaxTime < t {
+			continue
+		}
+		offset, found, err := r.seekExtent(ctx, p, e, max(from, e.Start), t)
+		if err != nil {
+			return 0, false, extentError(p, e, err)
+		}
+		if found && offset < e.End {
+			return offset, true, nil
+		}
+	}
+	return 0, false, nil
+}
+
+func (r *Reader) seekExtent(ctx context.Context, p segment.Partition, e *Extent, from, t int64) (offset int64, found bool, err error) {
+	index := &segment.Index{}
+	if e.Pack != nil {
+		fetched, err := r.cache.get(ctx, indexRequest(*e.Pack))
+		if err != nil {
+			return 0, false, err
+		}
+		index = fetched.index
+	}
+	first, limit := index.Find(p, e.Start, e.End)
+	if first == limit && e.Bytes > 0 {
+		return 0, false, errNoRecords(e)
+	}
+	for _, run := range index.Runs[first:limit] {
+		if run.End <= from || run.MaxTime < t {
+			continue
+		}
+		span, err := r.cache.get(ctx, partRequest(*e.Pack, index, run.Block))
+		if err != nil {
+			return 0, false, err
+		}
+		content, err := span.open(index, run.Block)
+		if err != nil {
+			return 0, false, err
+		}
+		if offset, found, err := seekRun(content, &run, from, t); found || err != nil {
+			return offset, found, err
+		}
+	}
+	return 0, false, nil
+}
+
+func seekRun(content segment.Content, run *segment.Run, from, t int64) (offset int64, found bool, err error) {
+	if err := content.Batches(run, func(b batch.Batch, appendTime int64) bool {
+		if b.EndOffset() > from {
+			offset, found, err = b.SeekTimeFrom(from, t, appendTime)
+		}
+		return !found && err == nil
+	}); err != nil {
+		return 0, false, err
+	}
+	return offset, found, err
+}
