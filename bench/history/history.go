@@ -47,6 +47,7 @@ type Checker struct {
 	mu         sync.Mutex
 	records    [][]record // By producer and sequence.
 	logs       [][]ID     // By partition and offset; nobody, where none is known yet.
+	unordered  []bool     // By producer.
 	readers    []*Reader
 	sent       int64
 	acked      int64
@@ -64,7 +65,14 @@ var nobody = ID{Producer: -1}
 
 // New returns the checker of a topic.
 func New(producers, partitions int) *Checker {
-	return &Checker{records: make([][]record, producers), logs: make([][]ID, partitions)}
+	return &Checker{records: make([][]record, producers), unordered: make([]bool, producers), logs: make([][]ID, partitions)}
+}
+
+// Unordered exempts a producer from the check of order, which records without a key aren't promised.
+func (c *Checker) Unordered(producer int32) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.unordered[producer] = true
 }
 
 // Send names a producer's next record. Call it before the record leaves. A record that gets no
@@ -167,7 +175,7 @@ func (c *Checker) checkProducer(producer int32, records []record) {
 		if !r.acked {
 			continue
 		}
-		if before, ok := latest[r.partition]; ok && records[before].offset > r.offset {
+		if before, ok := latest[r.partition]; ok && !c.unordered[producer] && records[before].offset > r.offset {
 			c.violate(ErrOrder, "%v is at %v, ahead of its record %d at offset %d",
 				ID{producer, int32(sequence)}, Position{r.partition, r.offset}, before, records[before].offset)
 		}

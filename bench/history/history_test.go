@@ -44,6 +44,10 @@ func TestEachViolationIsCaughtAndNoOther(t *testing.T) {
 			s.Ack(s.c, Position{1, 0})
 			s.tail.Read(s.c, Position{1, 0})
 		}},
+		{"a producer was promised no order", nil, func(s story) {
+			s.Unordered(0)
+			s.stored(s.b, s.a)
+		}},
 		{"a new member reads again", nil, func(s story) {
 			s.stored(s.a, s.b, s.c)
 			s.tail.Rejoin()

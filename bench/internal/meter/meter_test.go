@@ -96,3 +96,13 @@ func TestAwaitGivesTheLastComplaint(t *testing.T) {
 		}
 	})
 }
+
+func TestCPUTimeIsFoundPastAnOddName(t *testing.T) {
+	got, err := parseCPU([]byte("42 (a) b) S 1 42 42 0 -1 4194560 900 0 3 0 120 30 7 7 20 0 9 0"))
+	if err != nil || got != 1500*time.Millisecond {
+		t.Errorf("got %v, %v; want 1.5s", got, err)
+	}
+	if _, err := parseCPU([]byte("42 (a) S 1")); err == nil {
+		t.Error("a short line passed")
+	}
+}
