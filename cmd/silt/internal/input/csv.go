@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"unicode/utf8"
 )
 
@@ -13,11 +12,6 @@ func (r *reader) readCSV(ext string) error {
 	d, names, err := r.readHeader(ext)
 	if err != nil {
 		return err
-	}
-	for _, field := range []string{r.opts.KeyField, r.opts.TimeField} {
-		if field != "" && names != nil && !slices.Contains(names, field) {
-			return r.fail(max(1, r.src.line-1), fmt.Errorf("no column is named %q; the header has %.500s", field, strings.Join(names, ", ")))
-		}
 	}
 	for saidEmpty := false; ; {
 		row, err := d.next(r.src)

@@ -22,6 +22,8 @@ func TestCSVRows(t *testing.T) {
 		tell("spaces after delimiters", "a, b\n1, 2\n1, \"2\"", none, "notice line 1: a space follows…", "2 "+ab, "3 "+ab),
 		tell("one column", "a\nx;y\nz\n\"\"\nw", none, `2 {"a":"x;y"}`, `3 {"a":"z"}`, `4 {"a":""}`, `5 {"a":"w"}`),
 		tell("a key", "a.b,c\nk,1\n,2", Options{KeyField: "a.b"}, `2 <k> {"a.b":"k","c":"1"}`, `3 <> {"a.b":"","c":"2"}`),
+		tell("a key in another case", "A,b\nk,1", Options{KeyField: "a"}, `notice line 1: taking column "A" for "a"`, `2 <k> {"A":"k","b":"1"}`),
+		tell("a key in two other cases", "Ab,aB\nk,1", Options{KeyField: "ab"}, `error line 1: no column is named "ab"…`),
 		tell("no such key", "a,b\n1,2", Options{KeyField: "c"}, `error line 1: no column is named "c"; the header has a, b`),
 		tell("at the limit and past it", "a,b\n1,2\n1,23", Options{MaxRecordBytes: len(ab)}, "2 "+ab, "bad 3 <1,23> the record is over…"),
 	)

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -44,7 +46,25 @@ func (r *reader) readHeader(ext string) (dialect, []string, error) {
 	if err != nil {
 		return dialect{}, nil, r.fail(header.line, err)
 	}
+	for _, field := range []*string{&r.opts.KeyField, &r.opts.TimeField} {
+		if *field, err = r.findColumn(header.line, names, *field); err != nil {
+			return dialect{}, nil, err
+		}
+	}
 	return l.dialect, names, nil
+}
+
+// findColumn returns the header's spelling of field, which may differ in case if only one name does.
+func (r *reader) findColumn(line int, names []string, field string) (string, error) {
+	if field == "" || slices.Contains(names, field) {
+		return field, nil
+	}
+	alike := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.EqualFold(name, field) })
+	if len(alike) != 1 {
+		return "", r.fail(line, fmt.Errorf("no column is named %q; the header has %.500s", field, strings.Join(names, ", ")))
+	}
+	r.notice(line, "taking column %q for %q", alike[0], field)
+	return alike[0], nil
 }
 
 // possibleDelimiters consumes a sep= line, if there is one. The first of them is for a lone column.

@@ -59,30 +59,38 @@ func decodeText(src *source, notice func(string)) (*source, error) {
 	return src, nil
 }
 
-// evidentUTF16 returns the byte order in which head starts with two ASCII characters, or else with a
-// line that is text as UTF-16 and not as UTF-8. It returns nil if there is none.
+// evidentUTF16 returns the byte order in which head is UTF-16, or nil.
 func evidentUTF16(head []byte) binary.ByteOrder {
-	isText := func(c rune) bool { return unicode.IsGraphic(c) || unicode.IsSpace(c) || utf16.IsSurrogate(c) }
-	isControl := func(c rune) bool { return c < '\t' }
 	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
-		ascii := true
-		for i := 0; i+2 <= len(head); i += 2 {
-			c := rune(order.Uint16(head[i:]))
-			if !isText(c) {
-				break
-			}
-			if ascii = ascii && c < utf8.RuneSelf; ascii && i > 0 {
-				return order
-			}
-			if line := head[:i]; !ascii && (c == '\n' || c == '\r') {
-				if !utf8.Valid(line) || bytes.ContainsFunc(line, isControl) {
-					return order
-				}
-				break
-			}
+		if readsAsText(head[:min(len(head), 1024)], order) {
+			return order
 		}
 	}
 	return nil
+}
+
+// readsAsText asks for two ASCII characters at the start, or else for whole lines with many letters
+// of the alphabets. Their high bytes are control codes, which 8-bit text lacks. Ideographs are no
+// evidence, since almost any two bytes make one.
+func readsAsText(head []byte, order binary.ByteOrder) bool {
+	letters, ascii, hasLine := 0, true, false
+	for i := 0; i+2 <= len(head); i += 2 {
+		c := rune(order.Uint16(head[i:]))
+		ascii = ascii && c < utf8.RuneSelf
+		switch {
+		case !unicode.IsGraphic(c) && !unicode.IsSpace(c) && !utf16.IsSurrogate(c):
+			return false
+		case ascii && i > 0:
+			return true
+		case c == '\n' || c == '\r':
+			hasLine = true
+		case !hasLine && (head[i] == '\n' || head[i+1] == '\n'):
+			return false
+		case c>>8 < '\t':
+			letters++
+		}
+	}
+	return hasLine && letters >= max(3, len(head)/8)
 }
 
 // utf16Reader decodes strictly, where x/text would put U+FFFD in place of damage.

@@ -50,6 +50,7 @@ func FuzzRead(f *testing.F) {
 // What the standard library writes as CSV or as an array comes back unchanged, key and all.
 func FuzzRoundTrip(f *testing.F) {
 	f.Add("a,\"b\"\r\n", " \\];\t|\x00")
+	f.Add("a,\"b\x02\x00\n", "")
 	f.Fuzz(func(t *testing.T, a, b string) {
 		if !utf8.ValidString(a) || !utf8.ValidString(b) || isBlank([]byte(a+b)) {
 			return

@@ -139,6 +139,7 @@ func TestLines(t *testing.T) {
 		tell("a field makes it JSON", "{\"k\":1}\nplain", Options{KeyField: "k"}, `1 <1> {"k":1}`, "bad 2 <plain> not valid JSON…"),
 		tell("bare UTF-16 in Cyrillic", toUTF16(binary.LittleEndian, "да\nнет"), none, "notice line 1: read as UTF-16…", "1 да", "2 нет"),
 		tell("a NUL before the end is not UTF-16", "ab\x00\n", none, "1 ab\x00"),
+		tell("nor are control bytes", "x\x02\x00\ny\x02\x00\n", none, "1 x\x02\x00", "2 y\x02\x00"),
 		tell("half a pair", "\xff\xfea\x00\n\x00\x00\xd8b\x00", none, "1 a", "error line 2: the UTF-16 text is damaged…"),
 		tell("half a unit", "\xff\xfea\x00\n\x00b", none, "1 a", "error line 2: the UTF-16 text ends in the middle…"),
 		tell("a spreadsheet", "PK\x03\x04", none, "error line 1: the input is a zip archive…"),
