@@ -30,6 +30,7 @@ type entry struct {
 	pack         segment.PackRef
 	first, limit int
 	bytes        int64
+	weight       int64 // Its share of the slots while in flight.
 	done         chan struct{}
 	loaded       // Set before done is closed, and read-only after.
 
@@ -95,6 +96,7 @@ type cache struct {
 	mu       sync.Mutex
 	entries  map[key]*entry // In flight or cached.
 	inFlight int64
+	begun    int64 // inFlight, and the fetches that wait for a slot.
 	ahead    queue // Entries that a reader has yet to finish.
 	spent    queue
 }
@@ -132,10 +134,11 @@ func (c *cache) prefetch(h *holder, q request) *entry {
 		return e
 	}
 	q = c.trim(q, c.spanBytes)
-	if !c.hasRoomAhead(q.memory()) || !c.slots.TryAcquire(c.weight(q.memory())) {
+	weight := c.weight(q.memory())
+	if !c.hasRoomAhead(q.memory()) || !c.slots.TryAcquire(weight) {
 		return nil
 	}
-	return c.start(h, q, true)
+	return c.start(h, q, weight, true)
 }
 
 // demand is prefetch for a reader that can't go on without the part. When room is short it
@@ -149,10 +152,14 @@ func (c *cache) demand(h *holder, q request, needBytes int64) (*entry, error) {
 	if e := c.find(h, q); e != nil {
 		return e, nil
 	}
-	if q = c.trim(q, c.spanBytes); !c.hasRoomAhead(q.memory()) {
+	q = c.trim(q, c.spanBytes)
+	weight := c.weight(q.memory())
+	if !c.hasRoomAhead(q.memory()) {
 		q = c.trim(q, min(needBytes, c.spanBytes/4))
+		// Counted fourfold, such fetches keep to their quarter and evict no one's read-ahead.
+		weight = c.weight(4 * q.memory())
 	}
-	return c.start(h, q, c.slots.TryAcquire(c.weight(q.memory()))), nil
+	return c.start(h, q, weight, c.slots.TryAcquire(weight)), nil
 }
 
 // get waits for one part that is needed only once.
@@ -214,7 +221,7 @@ func (c *cache) hasRoomAhead(bytes int64) bool {
 	for c.ahead.bytes > 0 && time.Since(c.ahead.oldest().planned) > staleAfter {
 		c.ahead.oldest().moveTo(&c.spent)
 	}
-	return c.inFlight+c.ahead.bytes+bytes <= c.maxBytes/4*3
+	return c.begun+c.ahead.bytes+bytes <= c.maxBytes/4*3
 }
 
 // reserve evicts to make room for a fetch that has its slot.

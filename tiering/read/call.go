@@ -202,7 +202,8 @@ func (c *call) moveTo(ctx context.Context, v *visit, block int, at *position) er
 	if at.span != nil && at.block == block {
 		return at.err
 	}
-	if at.span == nil || block < at.span.first || block >= at.span.limit {
+	// A span that has given batches may be from an earlier call, and its failures out of date.
+	if at.span == nil || block < at.span.first || block >= at.span.limit || c.progressed && at.span.failed[block] != nil {
 		c.reader.cache.spend(at.span)
 		if c.overPinned() {
 			return errEnough

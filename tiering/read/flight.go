@@ -64,11 +64,12 @@ func (c *cache) weight(bytes int64) int64 {
 }
 
 // start begins a fetch, which first waits for a slot unless it has one. It needs the mutex.
-func (c *cache) start(h *holder, q request, hasSlot bool) *entry {
+func (c *cache) start(h *holder, q request, weight int64, hasSlot bool) *entry {
 	ctx, cancel := context.WithCancel(c.ctx)
-	e := &entry{pack: q.pack, first: q.first, limit: q.limit, bytes: q.memory(), done: make(chan struct{})}
+	e := &entry{pack: q.pack, first: q.first, limit: q.limit, bytes: q.memory(), weight: weight, done: make(chan struct{})}
 	e.flight = &flight{entry: e, cancel: cancel}
 	h.hold(e.flight)
+	c.begun += e.bytes
 	for part := q.first; part < q.limit; part++ {
 		c.entries[key{q.pack, part}] = e
 	}
@@ -77,7 +78,7 @@ func (c *cache) start(h *holder, q request, hasSlot bool) *entry {
 	}
 	c.fetches.Go(func() {
 		defer cancel()
-		if hasSlot || c.awaitSlot(ctx, e.bytes) {
+		if hasSlot || c.awaitSlot(ctx, e) {
 			c.land(e, c.loader.load(ctx, q), true)
 		} else {
 			c.land(e, failure(q, errClosed), false)
@@ -86,13 +87,13 @@ func (c *cache) start(h *holder, q request, hasSlot bool) *entry {
 	return e
 }
 
-func (c *cache) awaitSlot(ctx context.Context, bytes int64) bool {
-	if c.slots.Acquire(ctx, c.weight(bytes)) != nil {
+func (c *cache) awaitSlot(ctx context.Context, e *entry) bool {
+	if c.slots.Acquire(ctx, e.weight) != nil {
 		return false
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.reserve(bytes)
+	c.reserve(e.bytes)
 	return true
 }
 
@@ -100,9 +101,10 @@ func (c *cache) awaitSlot(ctx context.Context, bytes int64) bool {
 func (c *cache) land(e *entry, l loaded, hasSlot bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.begun -= e.bytes
 	if hasSlot {
 		c.inFlight -= e.bytes
-		c.slots.Release(c.weight(e.bytes))
+		c.slots.Release(e.weight)
 	}
 	if e.flight.entry == nil || len(l.failed) == e.limit-e.first || e.bytes > c.maxBytes {
 		c.drop(e)

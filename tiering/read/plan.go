@@ -40,6 +40,7 @@ type item struct {
 func (c *call) plan() []*visit {
 	var visits []*visit
 	byRef := map[segment.PackRef]*visit{}
+	var last [maxPacks]*visit // Neighbouring wants mostly have the same packs, which spares the map.
 	horizon := min(max(maxPlanned/max(len(c.wants), 1), minHorizon), maxPacks)
 	// An extent's bytes may be counted before compression, hence the margin.
 	shareBytes := 8 * c.reader.aheadBytes / int64(max(len(c.wants), 1))
@@ -51,14 +52,21 @@ func (c *call) plan() []*visit {
 			if e.Pack == nil || e.End <= e.Start {
 				continue
 			}
-			v := byRef[*e.Pack]
+			v := last[planned]
+			if v == nil || v.ref != *e.Pack {
+				v = byRef[*e.Pack]
+			}
 			if v == nil {
 				v = &visit{ref: *e.Pack, maxTime: e.MaxTime}
 				byRef[v.ref], visits = v, append(visits, v)
 			}
+			last[planned] = v
 			if previous != nil && previous != v {
 				previous.items[len(previous.items)-1].then = v
 				v.waits++
+			}
+			if len(v.items) == cap(v.items) {
+				v.items = slices.Grow(v.items, 2*len(v.items)) // append's own steps are too small.
 			}
 			v.items = append(v.items, item{want: w, extent: x})
 			v.bytes, v.maxTime = v.bytes+e.Bytes, max(v.maxTime, e.MaxTime)
