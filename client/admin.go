@@ -120,6 +120,15 @@ func (c *Client) DeleteTopic(ctx context.Context, name string) error {
 	return err
 }
 
+// Topic returns a topic's settings. It needs neither etcd nor the partitions' owners.
+func (c *Client) Topic(ctx context.Context, name string) (Topic, error) {
+	r, err := c.firstRoute(ctx, name)
+	if err != nil {
+		return Topic{}, err
+	}
+	return r.topic, nil
+}
+
 // Topics lists the topics.
 func (c *Client) Topics(ctx context.Context) ([]Topic, error) {
 	response, err := call(ctx, c, c.adminPatience(), func(e endpoint) unary[siltv1.ListTopicsRequest, siltv1.ListTopicsResponse] {
