@@ -16,7 +16,7 @@ var (
 	ErrOrder      = errors.New("a producer's order is broken")
 	ErrSkip       = errors.New("a reader skipped")
 	ErrRepeat     = errors.New("a reader went back")
-	ErrPhantom    = errors.New("a record was never sent")
+	ErrPhantom    = errors.New("a record appeared that was never sent, or was refused")
 	ErrNoProgress = errors.New("no progress")
 )
 
@@ -59,6 +59,7 @@ type record struct {
 	partition int32
 	placed    bool
 	acked     bool
+	refused   bool
 }
 
 var nobody = ID{Producer: -1}
@@ -76,7 +77,7 @@ func (c *Checker) Unordered(producer int32) {
 }
 
 // Send names a producer's next record. Call it before the record leaves. A record that gets no
-// Ack has an unknown outcome: it may be stored once, at any later time, or never.
+// Ack or Refused has an unknown outcome: it may be stored once, at any later time, or never.
 func (c *Checker) Send(producer int32) ID {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -93,6 +94,13 @@ func (c *Checker) Ack(id ID, at Position) {
 		c.records[id.Producer][id.Sequence].acked = true
 		c.acked++
 	}
+}
+
+// Refused notes that a record's producer was told that it was not stored.
+func (c *Checker) Refused(id ID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.records[id.Producer][id.Sequence].refused = true
 }
 
 // Counts returns how many records were sent, and how many of them acknowledged.
@@ -172,6 +180,9 @@ func (c *Checker) Finish() error {
 func (c *Checker) checkProducer(producer int32, records []record) {
 	latest := map[int32]int{}
 	for sequence, r := range records {
+		if r.refused && r.placed {
+			c.violate(ErrPhantom, "%v was refused, yet is at %v", ID{producer, int32(sequence)}, Position{r.partition, r.offset})
+		}
 		if !r.acked {
 			continue
 		}

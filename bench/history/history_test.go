@@ -113,6 +113,11 @@ func TestEachViolationIsCaughtAndNoOther(t *testing.T) {
 			s.stored(s.a)
 			s.tail.Read(ID{9, 0}, at(1))
 		}},
+		{"a refused record is stored", ErrPhantom, func(s story) {
+			s.stored(s.a)
+			s.Refused(s.b)
+			s.tail.Read(s.b, at(1))
+		}},
 		{"a damaged value", ErrPhantom, func(s story) {
 			s.stored(s.a)
 			s.tail.Garbage(at(1), errors.New("not an order"))

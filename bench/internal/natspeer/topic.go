@@ -50,6 +50,9 @@ func (c *Cluster) CreateTopic(ctx context.Context, name string, streams int) (*T
 	return t, nil
 }
 
+// ServerVersion is the version that the servers report.
+func (t *Topic) ServerVersion() string { return t.streams[0].conn.ConnectedServerVersion() }
+
 // Close ends the topic's connections.
 func (t *Topic) Close() {
 	for _, s := range t.streams {

@@ -7,11 +7,15 @@ import (
 	"net/http"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/silt/silt/bench/internal/proxy"
+	"github.com/silt/silt/client"
 	"github.com/silt/silt/internal/servers"
 )
 
@@ -160,13 +164,13 @@ func (c *Cluster) Agent(name string) (*Agent, error) {
 	return nil, fmt.Errorf("the cluster has no agent named %q", name)
 }
 
-// Addrs returns the advertised addresses of all agents.
-func (c *Cluster) Addrs() []string {
+// Dial returns a client that knows the advertised addresses of all agents.
+func (c *Cluster) Dial(ctx context.Context, options ...client.DialOption) (*client.Client, error) {
 	var addrs []string
 	for _, a := range c.Agents {
 		addrs = append(addrs, a.Addr)
 	}
-	return addrs
+	return client.Dial(ctx, strings.Join(addrs, ","), options...)
 }
 
 // StartAll starts the agents that are down, and waits until the cluster is healthy.
@@ -186,6 +190,40 @@ func (c *Cluster) StopAll() error {
 		group.Go(a.Stop)
 	}
 	return group.Wait()
+}
+
+// ReplaceAll stops the running agents cleanly, and starts them again on blank disks.
+func (c *Cluster) ReplaceAll(ctx context.Context) error {
+	running := c.Running()
+	if err := c.StopAll(); err != nil {
+		return err
+	}
+	for _, a := range running {
+		if err := a.Wipe(); err != nil {
+			return err
+		}
+		if err := a.Start(); err != nil {
+			return err
+		}
+	}
+	return c.AwaitHealthy(ctx)
+}
+
+// BucketBytes adds up the sizes of all objects.
+func (c *Cluster) BucketBytes(ctx context.Context) (total int64, err error) {
+	s3, err := minio.New(c.MinIO.Addr, &minio.Options{
+		Creds: credentials.NewStaticV4(c.MinIO.AccessKey, c.MinIO.SecretKey, ""), Transport: c.http.Transport,
+	})
+	if err != nil {
+		return 0, err
+	}
+	for object := range s3.ListObjectsIter(ctx, bucketName, minio.ListObjectsOptions{Recursive: true}) {
+		if object.Err != nil {
+			return 0, fmt.Errorf("listing the bucket: %w", object.Err)
+		}
+		total += object.Size
+	}
+	return total, ctx.Err() // A cancelled listing just ends.
 }
 
 // KillAll kills all agents at once, so that none can act on the loss of another.

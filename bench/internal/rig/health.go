@@ -90,6 +90,17 @@ func (c *Cluster) AwaitBalanced(ctx context.Context, partitions int) error {
 	})
 }
 
+// AwaitShares waits until each running agent carries its share, healthy or not.
+func (c *Cluster) AwaitShares(ctx context.Context, partitions int) error {
+	return meter.Await(ctx, Patience, "every agent to carry its share", func(ctx context.Context) error {
+		status, err := c.Status(ctx)
+		if err != nil {
+			return err
+		}
+		return balanced(status, len(c.Running()), partitions)
+	})
+}
+
 func (c *Cluster) await(ctx context.Context, what string, also func(*siltv1.StatusResponse) error) error {
 	var crash error
 	err := meter.Await(ctx, Patience, what, func(ctx context.Context) error {
@@ -113,15 +124,20 @@ func (c *Cluster) await(ctx context.Context, what string, also func(*siltv1.Stat
 	return errors.Join(crash, err)
 }
 
-// whole wants every open lane served from a full set of live disks.
+// whole wants every open lane served from a full set of live disks. A disk counts only if an
+// agent has it now, since a lane may not yet have noticed a wipe.
 func whole(status *siltv1.StatusResponse) error {
+	present := map[string]bool{}
+	for _, a := range status.GetAgents() {
+		present[a.GetDiskId()] = true
+	}
 	for _, lane := range status.GetLanes() {
 		if lane.GetState() == siltv1.LaneState_LANE_STATE_CLOSED {
 			continue
 		}
 		var live int32
 		for _, replica := range lane.GetReplicas() {
-			if replica.GetLive() {
+			if replica.GetLive() && present[replica.GetDiskId()] {
 				live++
 			}
 		}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/silt/silt/bench/internal/natspeer"
+)
+
+func (m *measurement) withRecords() *measurement {
+	m.Flags().Int64Var(&m.records, "records", 1_000_000, "how many records each run writes")
+	return atLeastOne(m, "records", &m.records)
+}
+
+func (m *measurement) withLone() *measurement {
+	m.Flags().Int64Var(&m.lone, "lone", 3000, "how many lone records each run times")
+	return atLeastOne(m, "lone", &m.lone)
+}
+
+func (m *measurement) withRate() *measurement {
+	m.Flags().Float64Var(&m.Rate, "rate", 5000, "records a second")
+	return atLeastOne(m, "rate", &m.Rate)
+}
+
+func (m *measurement) withLength(flag string, value time.Duration, usage string) *measurement {
+	m.Flags().DurationVar(&m.length, flag, value, usage)
+	return atLeastOne(m, flag, &m.length)
+}
+
+func (m *measurement) withProfiles() *measurement {
+	m.Flags().StringVar(&m.ProfileDir, "profile", "",
+		"a folder for CPU and heap profiles of the agents and the client; read with: go tool pprof FOLDER/PHASE-*-a*.cpu")
+	return m
+}
+
+func (m *measurement) withNATS() *measurement {
+	m.Flags().BoolVar(&m.peers, "peers", true, "run NATS too: nats-server from PATH, or else built from this clone")
+	m.Flags().StringVar(&m.NATSSettings.Sync, "nats-sync", "always", "NATS's sync_interval; its own default is 2m")
+	return m
+}
+
+func (m *measurement) withNATSModes() *measurement {
+	const tried = " (default: the fastest in a trial)"
+	nats := &m.NATSSettings
+	m.Flags().StringVar(&nats.Publish, "nats-publish", "", strings.Join(natspeer.PublishModes, ", ")+tried)
+	m.Flags().StringVar(&nats.Replay, "nats-replay", "", strings.Join(natspeer.ReplayModes, ", ")+tried)
+	m.Flags().IntVar(&nats.Streams, "nats-streams", 0, "how many streams share the records (default: the faster of 1 and 3)")
+	m.checks = append(m.checks,
+		func() error { return oneOf("nats-publish", natspeer.PublishModes, strings.Fields(nats.Publish)) },
+		func() error { return oneOf("nats-replay", natspeer.ReplayModes, strings.Fields(nats.Replay)) },
+		func() error {
+			if nats.Streams < 0 || int64(nats.Streams) > m.records {
+				return fmt.Errorf("--nats-streams must be from 1 to %d", m.records)
+			}
+			return nil
+		})
+	return m
+}
+
+func (m *measurement) withOnly(all []string) *measurement {
+	m.Flags().StringSliceVar(&m.only, "only", all, "the cases to run")
+	m.checks = append(m.checks, func() error { return oneOf("only", all, m.only) })
+	return m
+}
+
+func atLeastOne[T ~int | ~int64 | ~float64](m *measurement, flag string, value *T) *measurement {
+	m.checks = append(m.checks, func() error {
+		if *value >= 1 {
+			return nil
+		}
+		return fmt.Errorf("--%s is too small: %v", flag, *value)
+	})
+	return m
+}
+
+func oneOf(flag string, all, given []string) error {
+	for _, name := range given {
+		if !slices.Contains(all, name) {
+			return fmt.Errorf("--%s: there is no %q; use %s", flag, name, strings.Join(all, ", "))
+		}
+	}
+	return nil
+}
