@@ -111,8 +111,12 @@ func checkRecord(r *Record, topic Topic) error {
 			return failure(apierr.Invalid, "header name %q is not UTF-8", h.Key)
 		}
 	}
-	if t := r.Timestamp; !t.IsZero() && (t.Unix() < 0 || t.UTC().Year() > 9999) {
-		return failure(apierr.Invalid, "timestamp %s is outside the years 1970 to 9999", t.UTC().Format(time.RFC3339))
+	switch t := r.Timestamp.UTC(); {
+	case t.IsZero():
+	case t.Year() < 1 || t.Year() > 9999:
+		return failure(apierr.Invalid, "timestamp %s is outside the years 1 to 9999", t.Format(time.RFC3339))
+	case t.UnixMilli() == batch.NoTimestamp:
+		return failure(apierr.Invalid, "timestamp %s can't be stored: that millisecond stands for no timestamp", t.Format(time.RFC3339Nano))
 	}
 	return nil
 }
