@@ -460,8 +460,10 @@ func (x *Beat) GetTrim() uint64 {
 type Progress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The entries below this number are synced.
-	Synced        uint64 `protobuf:"varint,1,opt,name=synced,proto3" json:"synced,omitempty"`
-	Probe         uint64 `protobuf:"varint,2,opt,name=probe,proto3" json:"probe,omitempty"`
+	Synced uint64 `protobuf:"varint,1,opt,name=synced,proto3" json:"synced,omitempty"`
+	Probe  uint64 `protobuf:"varint,2,opt,name=probe,proto3" json:"probe,omitempty"`
+	// Whether the disk has used the half of its budget that is not kept for copying forward.
+	Full          bool `protobuf:"varint,3,opt,name=full,proto3" json:"full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -510,16 +512,28 @@ func (x *Progress) GetProbe() uint64 {
 	return 0
 }
 
+func (x *Progress) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
 type Pong struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	Agent        *storedpb.Agent        `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
 	State        v1.AgentState          `protobuf:"varint,2,opt,name=state,proto3,enum=silt.v1.AgentState" json:"state,omitempty"`
 	JournalBytes int64                  `protobuf:"varint,3,opt,name=journal_bytes,json=journalBytes,proto3" json:"journal_bytes,omitempty"`
-	Lanes        []*v1.LaneStatus       `protobuf:"bytes,4,rep,name=lanes,proto3" json:"lanes,omitempty"`
+	// The lanes that it runs.
+	Lanes []*v1.LaneStatus `protobuf:"bytes,4,rep,name=lanes,proto3" json:"lanes,omitempty"`
 	// The lanes, with their epochs, whose owners this agent holds to be lost.
 	Suspects map[string]int64 `protobuf:"bytes,5,rep,name=suspects,proto3" json:"suspects,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// Why the disk takes no new journal for now.
-	DiskProblem   string `protobuf:"bytes,6,opt,name=disk_problem,json=diskProblem,proto3" json:"disk_problem,omitempty"`
+	DiskProblem string `protobuf:"bytes,6,opt,name=disk_problem,json=diskProblem,proto3" json:"disk_problem,omitempty"`
+	// The lane that takes partitions for it, if any.
+	Home string `protobuf:"bytes,7,opt,name=home,proto3" json:"home,omitempty"`
+	// Bytes a second written to that lane.
+	Rate          float64 `protobuf:"fixed64,8,opt,name=rate,proto3" json:"rate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -596,6 +610,20 @@ func (x *Pong) GetDiskProblem() string {
 	return ""
 }
 
+func (x *Pong) GetHome() string {
+	if x != nil {
+		return x.Home
+	}
+	return ""
+}
+
+func (x *Pong) GetRate() float64 {
+	if x != nil {
+		return x.Rate
+	}
+	return 0
+}
+
 // Ends asks an owner where partitions end.
 type Ends struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -667,7 +695,7 @@ func (x *Ends) GetConfirm() bool {
 	return false
 }
 
-// Tail asks an owner for committed batches that are not flushed yet.
+// Tail asks an owner for the committed batches that it holds.
 type Tail struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	TopicId       string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
@@ -728,7 +756,7 @@ func (x *Tail) GetMaxBytes() int64 {
 	return 0
 }
 
-// SeekTime asks an owner for the first unflushed record at or after a time.
+// SeekTime asks an owner for the first record that it holds at or after a time.
 type SeekTime struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	TopicId       string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
@@ -835,10 +863,11 @@ func (x *Answers) GetAnswers() []*Answer {
 }
 
 type Answer struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Error   *v1.Error              `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
-	Flushed int64                  `protobuf:"varint,2,opt,name=flushed,proto3" json:"flushed,omitempty"`
-	End     int64                  `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Error *v1.Error              `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
+	// The owner serves the offsets from `held` up to `end`; earlier ones are in the bucket.
+	Held int64 `protobuf:"varint,2,opt,name=held,proto3" json:"held,omitempty"`
+	End  int64 `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
 	// Where the next read begins, or the offset that a seek found.
 	Next          int64  `protobuf:"varint,4,opt,name=next,proto3" json:"next,omitempty"`
 	Data          []byte `protobuf:"bytes,5,opt,name=data,proto3" json:"data,omitempty"`
@@ -883,9 +912,9 @@ func (x *Answer) GetError() *v1.Error {
 	return nil
 }
 
-func (x *Answer) GetFlushed() int64 {
+func (x *Answer) GetHeld() int64 {
 	if x != nil {
-		return x.Flushed
+		return x.Held
 	}
 	return 0
 }
@@ -998,28 +1027,28 @@ func (x *Adopt) GetRates() []float64 {
 	return nil
 }
 
-// Load lists an agent's busy partitions.
-type Load struct {
+// Flush asks a lane's owner to put everything that it has acknowledged in the bucket.
+type Flush struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Partitions    []*PartitionLoad       `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	Lane          string                 `protobuf:"bytes,1,opt,name=lane,proto3" json:"lane,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Load) Reset() {
-	*x = Load{}
+func (x *Flush) Reset() {
+	*x = Flush{}
 	mi := &file_silt_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Load) String() string {
+func (x *Flush) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Load) ProtoMessage() {}
+func (*Flush) ProtoMessage() {}
 
-func (x *Load) ProtoReflect() protoreflect.Message {
+func (x *Flush) ProtoReflect() protoreflect.Message {
 	mi := &file_silt_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1031,178 +1060,12 @@ func (x *Load) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Load.ProtoReflect.Descriptor instead.
-func (*Load) Descriptor() ([]byte, []int) {
+// Deprecated: Use Flush.ProtoReflect.Descriptor instead.
+func (*Flush) Descriptor() ([]byte, []int) {
 	return file_silt_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
-func (x *Load) GetPartitions() []*PartitionLoad {
-	if x != nil {
-		return x.Partitions
-	}
-	return nil
-}
-
-type PartitionLoad struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	TopicId   string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	// Bytes a second.
-	Rate          float64 `protobuf:"fixed64,3,opt,name=rate,proto3" json:"rate,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *PartitionLoad) Reset() {
-	*x = PartitionLoad{}
-	mi := &file_silt_peer_v1_peer_proto_msgTypes[16]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *PartitionLoad) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*PartitionLoad) ProtoMessage() {}
-
-func (x *PartitionLoad) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_peer_v1_peer_proto_msgTypes[16]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use PartitionLoad.ProtoReflect.Descriptor instead.
-func (*PartitionLoad) Descriptor() ([]byte, []int) {
-	return file_silt_peer_v1_peer_proto_rawDescGZIP(), []int{16}
-}
-
-func (x *PartitionLoad) GetTopicId() string {
-	if x != nil {
-		return x.TopicId
-	}
-	return ""
-}
-
-func (x *PartitionLoad) GetPartition() int32 {
-	if x != nil {
-		return x.Partition
-	}
-	return 0
-}
-
-func (x *PartitionLoad) GetRate() float64 {
-	if x != nil {
-		return x.Rate
-	}
-	return 0
-}
-
-// Move tells an owner to hand partitions off.
-type Move struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Targets       []*Target              `protobuf:"bytes,1,rep,name=targets,proto3" json:"targets,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Move) Reset() {
-	*x = Move{}
-	mi := &file_silt_peer_v1_peer_proto_msgTypes[17]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Move) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Move) ProtoMessage() {}
-
-func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_peer_v1_peer_proto_msgTypes[17]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Move.ProtoReflect.Descriptor instead.
-func (*Move) Descriptor() ([]byte, []int) {
-	return file_silt_peer_v1_peer_proto_rawDescGZIP(), []int{17}
-}
-
-func (x *Move) GetTargets() []*Target {
-	if x != nil {
-		return x.Targets
-	}
-	return nil
-}
-
-type Target struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	TopicId       string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	Partition     int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	Lane          string                 `protobuf:"bytes,3,opt,name=lane,proto3" json:"lane,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Target) Reset() {
-	*x = Target{}
-	mi := &file_silt_peer_v1_peer_proto_msgTypes[18]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Target) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Target) ProtoMessage() {}
-
-func (x *Target) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_peer_v1_peer_proto_msgTypes[18]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Target.ProtoReflect.Descriptor instead.
-func (*Target) Descriptor() ([]byte, []int) {
-	return file_silt_peer_v1_peer_proto_rawDescGZIP(), []int{18}
-}
-
-func (x *Target) GetTopicId() string {
-	if x != nil {
-		return x.TopicId
-	}
-	return ""
-}
-
-func (x *Target) GetPartition() int32 {
-	if x != nil {
-		return x.Partition
-	}
-	return 0
-}
-
-func (x *Target) GetLane() string {
+func (x *Flush) GetLane() string {
 	if x != nil {
 		return x.Lane
 	}
@@ -1242,17 +1105,20 @@ const file_silt_peer_v1_peer_proto_rawDesc = "" +
 	"\x05first\x18\x04 \x01(\x04R\x05first\"0\n" +
 	"\x04Beat\x12\x14\n" +
 	"\x05probe\x18\x01 \x01(\x04R\x05probe\x12\x12\n" +
-	"\x04trim\x18\x02 \x01(\x04R\x04trim\"8\n" +
+	"\x04trim\x18\x02 \x01(\x04R\x04trim\"L\n" +
 	"\bProgress\x12\x16\n" +
 	"\x06synced\x18\x01 \x01(\x04R\x06synced\x12\x14\n" +
-	"\x05probe\x18\x02 \x01(\x04R\x05probe\"\xcc\x02\n" +
+	"\x05probe\x18\x02 \x01(\x04R\x05probe\x12\x12\n" +
+	"\x04full\x18\x03 \x01(\bR\x04full\"\xf4\x02\n" +
 	"\x04Pong\x12+\n" +
 	"\x05agent\x18\x01 \x01(\v2\x15.silt.stored.v1.AgentR\x05agent\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.silt.v1.AgentStateR\x05state\x12#\n" +
 	"\rjournal_bytes\x18\x03 \x01(\x03R\fjournalBytes\x12)\n" +
 	"\x05lanes\x18\x04 \x03(\v2\x13.silt.v1.LaneStatusR\x05lanes\x12<\n" +
 	"\bsuspects\x18\x05 \x03(\v2 .silt.peer.v1.Pong.SuspectsEntryR\bsuspects\x12!\n" +
-	"\fdisk_problem\x18\x06 \x01(\tR\vdiskProblem\x1a;\n" +
+	"\fdisk_problem\x18\x06 \x01(\tR\vdiskProblem\x12\x12\n" +
+	"\x04home\x18\a \x01(\tR\x04home\x12\x12\n" +
+	"\x04rate\x18\b \x01(\x01R\x04rate\x1a;\n" +
 	"\rSuspectsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x8d\x01\n" +
@@ -1273,10 +1139,10 @@ const file_silt_peer_v1_peer_proto_rawDesc = "" +
 	"partitions\x12\x12\n" +
 	"\x04time\x18\x03 \x01(\x03R\x04time\"9\n" +
 	"\aAnswers\x12.\n" +
-	"\aanswers\x18\x01 \x03(\v2\x14.silt.peer.v1.AnswerR\aanswers\"\x82\x01\n" +
+	"\aanswers\x18\x01 \x03(\v2\x14.silt.peer.v1.AnswerR\aanswers\"|\n" +
 	"\x06Answer\x12$\n" +
-	"\x05error\x18\x01 \x01(\v2\x0e.silt.v1.ErrorR\x05error\x12\x18\n" +
-	"\aflushed\x18\x02 \x01(\x03R\aflushed\x12\x10\n" +
+	"\x05error\x18\x01 \x01(\v2\x0e.silt.v1.ErrorR\x05error\x12\x12\n" +
+	"\x04held\x18\x02 \x01(\x03R\x04held\x12\x10\n" +
 	"\x03end\x18\x03 \x01(\x03R\x03end\x12\x12\n" +
 	"\x04next\x18\x04 \x01(\x03R\x04next\x12\x12\n" +
 	"\x04data\x18\x05 \x01(\fR\x04data\"\xbc\x01\n" +
@@ -1286,21 +1152,9 @@ const file_silt_peer_v1_peer_proto_rawDesc = "" +
 	"\fsource_epoch\x18\x03 \x01(\x03R\vsourceEpoch\x12\x18\n" +
 	"\aattempt\x18\x04 \x01(\x03R\aattempt\x126\n" +
 	"\x06states\x18\x05 \x03(\v2\x1e.silt.stored.v1.PartitionStateR\x06states\x12\x14\n" +
-	"\x05rates\x18\x06 \x03(\x01R\x05rates\"C\n" +
-	"\x04Load\x12;\n" +
-	"\n" +
-	"partitions\x18\x01 \x03(\v2\x1b.silt.peer.v1.PartitionLoadR\n" +
-	"partitions\"\\\n" +
-	"\rPartitionLoad\x12\x19\n" +
-	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
-	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x12\n" +
-	"\x04rate\x18\x03 \x01(\x01R\x04rate\"6\n" +
-	"\x04Move\x12.\n" +
-	"\atargets\x18\x01 \x03(\v2\x14.silt.peer.v1.TargetR\atargets\"U\n" +
-	"\x06Target\x12\x19\n" +
-	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
-	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x12\n" +
-	"\x04lane\x18\x03 \x01(\tR\x04laneB/Z-github.com/silt/silt/internal/peerpbb\x06proto3"
+	"\x05rates\x18\x06 \x03(\x01R\x05rates\"\x1b\n" +
+	"\x05Flush\x12\x12\n" +
+	"\x04lane\x18\x01 \x01(\tR\x04laneB/Z-github.com/silt/silt/internal/peerpbb\x06proto3"
 
 var (
 	file_silt_peer_v1_peer_proto_rawDescOnce sync.Once
@@ -1314,7 +1168,7 @@ func file_silt_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_silt_peer_v1_peer_proto_rawDescData
 }
 
-var file_silt_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_silt_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_silt_peer_v1_peer_proto_goTypes = []any{
 	(*Hello)(nil),                   // 0: silt.peer.v1.Hello
 	(*Empty)(nil),                   // 1: silt.peer.v1.Empty
@@ -1331,40 +1185,35 @@ var file_silt_peer_v1_peer_proto_goTypes = []any{
 	(*Answers)(nil),                 // 12: silt.peer.v1.Answers
 	(*Answer)(nil),                  // 13: silt.peer.v1.Answer
 	(*Adopt)(nil),                   // 14: silt.peer.v1.Adopt
-	(*Load)(nil),                    // 15: silt.peer.v1.Load
-	(*PartitionLoad)(nil),           // 16: silt.peer.v1.PartitionLoad
-	(*Move)(nil),                    // 17: silt.peer.v1.Move
-	(*Target)(nil),                  // 18: silt.peer.v1.Target
-	nil,                             // 19: silt.peer.v1.Pong.SuspectsEntry
-	(*storedpb.JournalID)(nil),      // 20: silt.stored.v1.JournalID
-	(*storedpb.Agent)(nil),          // 21: silt.stored.v1.Agent
-	(v1.AgentState)(0),              // 22: silt.v1.AgentState
-	(*v1.LaneStatus)(nil),           // 23: silt.v1.LaneStatus
-	(*v1.Position)(nil),             // 24: silt.v1.Position
-	(*v1.Error)(nil),                // 25: silt.v1.Error
-	(*storedpb.PartitionState)(nil), // 26: silt.stored.v1.PartitionState
+	(*Flush)(nil),                   // 15: silt.peer.v1.Flush
+	nil,                             // 16: silt.peer.v1.Pong.SuspectsEntry
+	(*storedpb.JournalID)(nil),      // 17: silt.stored.v1.JournalID
+	(*storedpb.Agent)(nil),          // 18: silt.stored.v1.Agent
+	(v1.AgentState)(0),              // 19: silt.v1.AgentState
+	(*v1.LaneStatus)(nil),           // 20: silt.v1.LaneStatus
+	(*v1.Position)(nil),             // 21: silt.v1.Position
+	(*v1.Error)(nil),                // 22: silt.v1.Error
+	(*storedpb.PartitionState)(nil), // 23: silt.stored.v1.PartitionState
 }
 var file_silt_peer_v1_peer_proto_depIdxs = []int32{
-	20, // 0: silt.peer.v1.Fence.journal:type_name -> silt.stored.v1.JournalID
-	20, // 1: silt.peer.v1.ReadCopy.journal:type_name -> silt.stored.v1.JournalID
-	20, // 2: silt.peer.v1.Replicate.journal:type_name -> silt.stored.v1.JournalID
-	20, // 3: silt.peer.v1.Replicate.named:type_name -> silt.stored.v1.JournalID
-	21, // 4: silt.peer.v1.Pong.agent:type_name -> silt.stored.v1.Agent
-	22, // 5: silt.peer.v1.Pong.state:type_name -> silt.v1.AgentState
-	23, // 6: silt.peer.v1.Pong.lanes:type_name -> silt.v1.LaneStatus
-	19, // 7: silt.peer.v1.Pong.suspects:type_name -> silt.peer.v1.Pong.SuspectsEntry
-	24, // 8: silt.peer.v1.Ends.positions:type_name -> silt.v1.Position
-	24, // 9: silt.peer.v1.Tail.positions:type_name -> silt.v1.Position
+	17, // 0: silt.peer.v1.Fence.journal:type_name -> silt.stored.v1.JournalID
+	17, // 1: silt.peer.v1.ReadCopy.journal:type_name -> silt.stored.v1.JournalID
+	17, // 2: silt.peer.v1.Replicate.journal:type_name -> silt.stored.v1.JournalID
+	17, // 3: silt.peer.v1.Replicate.named:type_name -> silt.stored.v1.JournalID
+	18, // 4: silt.peer.v1.Pong.agent:type_name -> silt.stored.v1.Agent
+	19, // 5: silt.peer.v1.Pong.state:type_name -> silt.v1.AgentState
+	20, // 6: silt.peer.v1.Pong.lanes:type_name -> silt.v1.LaneStatus
+	16, // 7: silt.peer.v1.Pong.suspects:type_name -> silt.peer.v1.Pong.SuspectsEntry
+	21, // 8: silt.peer.v1.Ends.positions:type_name -> silt.v1.Position
+	21, // 9: silt.peer.v1.Tail.positions:type_name -> silt.v1.Position
 	13, // 10: silt.peer.v1.Answers.answers:type_name -> silt.peer.v1.Answer
-	25, // 11: silt.peer.v1.Answer.error:type_name -> silt.v1.Error
-	26, // 12: silt.peer.v1.Adopt.states:type_name -> silt.stored.v1.PartitionState
-	16, // 13: silt.peer.v1.Load.partitions:type_name -> silt.peer.v1.PartitionLoad
-	18, // 14: silt.peer.v1.Move.targets:type_name -> silt.peer.v1.Target
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	22, // 11: silt.peer.v1.Answer.error:type_name -> silt.v1.Error
+	23, // 12: silt.peer.v1.Adopt.states:type_name -> silt.stored.v1.PartitionState
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_silt_peer_v1_peer_proto_init() }
@@ -1378,7 +1227,7 @@ func file_silt_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_silt_peer_v1_peer_proto_rawDesc), len(file_silt_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -234,19 +234,19 @@ func (x *Agent) GetFormat() int32 {
 	return 0
 }
 
+// Lane is never deleted: an empty one is closed, and the next new agent reuses it.
 type Lane struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Epoch int64                  `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Owner *Agent                 `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
-	// Missing while the lane is closed: it then needs no disk.
+	// Without an incarnation, the lane is closed and this was its last owner.
+	Owner *Agent `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Missing from a close until the next owner has a journal: the lane then needs no disk.
 	Journal *Journal `protobuf:"bytes,4,opt,name=journal,proto3" json:"journal,omitempty"`
 	// The newest pack, which holds the newest flushed checkpoint.
 	Checkpoint *PackObject `protobuf:"bytes,5,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// Disks of `journal` that an operator gave up.
-	Abandoned []string `protobuf:"bytes,6,rep,name=abandoned,proto3" json:"abandoned,omitempty"`
-	// The etcd revision at which the owner saw fit to claim it. An agent's oldest lane is its own.
-	ClaimedAt     int64 `protobuf:"varint,7,opt,name=claimed_at,json=claimedAt,proto3" json:"claimed_at,omitempty"`
+	Abandoned     []string `protobuf:"bytes,6,rep,name=abandoned,proto3" json:"abandoned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -321,13 +321,6 @@ func (x *Lane) GetAbandoned() []string {
 		return x.Abandoned
 	}
 	return nil
-}
-
-func (x *Lane) GetClaimedAt() int64 {
-	if x != nil {
-		return x.ClaimedAt
-	}
-	return 0
 }
 
 // JournalID orders a lane's journals: by epoch, then by sequence.
@@ -1375,7 +1368,7 @@ const file_silt_stored_v1_stored_proto_rawDesc = "" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04zone\x18\x04 \x01(\tR\x04zone\x12 \n" +
 	"\vincarnation\x18\x05 \x01(\tR\vincarnation\x12\x16\n" +
-	"\x06format\x18\x06 \x01(\x05R\x06format\"\x85\x02\n" +
+	"\x06format\x18\x06 \x01(\x05R\x06format\"\xe6\x01\n" +
 	"\x04Lane\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x03R\x05epoch\x12+\n" +
@@ -1384,9 +1377,7 @@ const file_silt_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\x05 \x01(\v2\x1a.silt.stored.v1.PackObjectR\n" +
 	"checkpoint\x12\x1c\n" +
-	"\tabandoned\x18\x06 \x03(\tR\tabandoned\x12\x1d\n" +
-	"\n" +
-	"claimed_at\x18\a \x01(\x03R\tclaimedAt\"=\n" +
+	"\tabandoned\x18\x06 \x03(\tR\tabandoned\"=\n" +
 	"\tJournalID\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x03R\x05epoch\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x03R\bsequence\"~\n" +

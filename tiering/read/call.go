@@ -54,7 +54,7 @@ func newCall(r *Reader, wants []Want, maxBytes int) *call {
 	return c
 }
 
-func (c *call) extent(it item) *Extent { return &c.wants[it.want].Extents[it.extent] }
+func (c *call) extent(it item) *segment.Extent { return &c.wants[it.want].Extents[it.extent] }
 
 // due reports whether it is what its want needs next.
 func (c *call) due(it item) bool { return c.at[it.want] == it.extent }
@@ -227,7 +227,7 @@ func (c *call) overPinned() bool {
 	return c.progressed && (c.pinned-2*c.reader.cache.spanBytes)/2 > c.maxBytes
 }
 
-func (c *call) serveRun(content segment.Content, run *segment.Run, e *Extent, result *Result) error {
+func (c *call) serveRun(content segment.Content, run *segment.Run, e *segment.Extent, result *Result) error {
 	var enough error
 	if err := content.Batches(run, func(b batch.Batch, _ int64) bool {
 		switch {

@@ -16,19 +16,12 @@ import (
 // DefaultCacheBytes is the cache size that New takes when given none.
 const DefaultCacheBytes = 96 << 20
 
-// Extent is a run of one partition's offsets in one object. It may cover offsets with no record
-// at them. One that has no record at all has no Bytes, and needs no Pack.
-type Extent struct {
-	Start, End, MaxTime, Bytes int64
-	Pack                       *segment.PackRef
-}
-
 // Want asks for a partition's records from Offset on. Extents are contiguous and ascending, and
 // the first holds Offset. Reading ahead goes only as far as they do, and looks at 32 at most.
 type Want struct {
 	Partition segment.Partition
 	Offset    int64
-	Extents   []Extent
+	Extents   []segment.Extent
 }
 
 // Result answers a Want. Next is the offset to ask for next; if it is the want's Offset and there
@@ -105,7 +98,7 @@ func (r *Reader) checkpoint(ctx context.Context, ref segment.PackRef) ([]byte, e
 }
 
 // extentError says what could not be read.
-func extentError(p segment.Partition, e *Extent, err error) error {
+func extentError(p segment.Partition, e *segment.Extent, err error) error {
 	place := "no object"
 	if e.Pack != nil {
 		place = "object " + e.Pack.Name
@@ -113,6 +106,6 @@ func extentError(p segment.Partition, e *Extent, err error) error {
 	return apierr.New(codeOf(err), "offsets %d to %d of %v, in %s: %w", e.Start, e.End-1, p, place, err)
 }
 
-func errNoRecords(e *Extent) error {
+func errNoRecords(e *segment.Extent) error {
 	return fmt.Errorf("%w: the metadata has %d bytes of records there, and no index has any", errMismatch, e.Bytes)
 }

@@ -9,7 +9,7 @@ import (
 
 // SeekTime finds the first record of the ascending extents at offset from or later whose time is t
 // or later. It fetches only the blocks whose max time shows that they may hold it.
-func (r *Reader) SeekTime(ctx context.Context, p segment.Partition, extents []Extent, from, t int64) (offset int64, found bool, err error) {
+func (r *Reader) SeekTime(ctx context.Context, p segment.Partition, extents []segment.Extent, from, t int64) (offset int64, found bool, err error) {
 	for i := range extents {
 		e := &extents[i]
 		if e.End <= from || e.MaxTime < t {
@@ -26,7 +26,7 @@ func (r *Reader) SeekTime(ctx context.Context, p segment.Partition, extents []Ex
 	return 0, false, nil
 }
 
-func (r *Reader) seekExtent(ctx context.Context, p segment.Partition, e *Extent, from, t int64) (offset int64, found bool, err error) {
+func (r *Reader) seekExtent(ctx context.Context, p segment.Partition, e *segment.Extent, from, t int64) (offset int64, found bool, err error) {
 	index := &segment.Index{}
 	if e.Pack != nil {
 		fetched, err := r.cache.get(ctx, indexRequest(*e.Pack))

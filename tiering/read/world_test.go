@@ -36,7 +36,7 @@ type world struct {
 	latency time.Duration
 	noise   *rand.ChaCha8
 	packs   []*segment.PackRef
-	extents map[int][]Extent
+	extents map[int][]segment.Extent
 	batches map[int][]batch.Batch
 	pending []segment.Stored
 
@@ -50,7 +50,7 @@ type world struct {
 func newWorld(t testing.TB) *world {
 	return &world{
 		Store: bucket.NewMemory(), t: t, latency: latency, noise: rand.NewChaCha8([32]byte{}),
-		extents: map[int][]Extent{}, batches: map[int][]batch.Batch{},
+		extents: map[int][]segment.Extent{}, batches: map[int][]batch.Batch{},
 	}
 }
 
@@ -82,9 +82,9 @@ func (w *world) end(p int) int64 {
 }
 
 // cover extends p's extent in the next pack by some offsets.
-func (w *world) cover(p int, offsets int64) *Extent {
+func (w *world) cover(p int, offsets int64) *segment.Extent {
 	if n := len(w.extents[p]); n == 0 || w.extents[p][n-1].Pack != nil {
-		w.extents[p] = append(w.extents[p], Extent{Start: w.end(p), End: w.end(p)})
+		w.extents[p] = append(w.extents[p], segment.Extent{Start: w.end(p), End: w.end(p)})
 	}
 	e := &w.extents[p][len(w.extents[p])-1]
 	e.End += offsets

@@ -1,0 +1,107 @@
+package metadata
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/silt/silt/internal/apierr"
+	"github.com/silt/silt/internal/storedpb"
+	"github.com/silt/silt/metadata/kv"
+)
+
+// TopicSettings holds what a call sets; zero keeps a setting as it is.
+type TopicSettings struct {
+	Partitions     int32
+	MaxRecordBytes int32
+}
+
+// TopicNotFound is the error for a name that no topic has.
+func TopicNotFound(name string) error {
+	return apierr.New(apierr.TopicNotFound, "topic %q doesn't exist (list the topics with: silt topic ls)", name)
+}
+
+// TopicDeleted is the error for an id that no topic has.
+func TopicDeleted(id string) error {
+	return apierr.New(apierr.TopicNotFound, "no topic has the id %q; it may have been deleted", id)
+}
+
+// CreateTopic creates a topic and spreads its partitions over the given lanes.
+func (s *Store) CreateTopic(ctx context.Context, name string, settings TopicSettings, lanes []string) (*Topic, error) {
+	id := uuid.NewString()
+	v, err := s.update(ctx, func(v *View, t *txn) error {
+		if existing := v.TopicNamed(name); existing != nil {
+			if existing.GetId() == id {
+				return nil
+			}
+			return apierr.New(apierr.TopicExists, "topic %q already exists (change it with: silt topic edit %s)", name, name)
+		}
+		record := &storedpb.Topic{Id: id, Name: name}
+		t.unchanged(v, namesKey)
+		t.touch(namesKey)
+		return putTopic(v, t, record, settings, lanes)
+	})
+	return topicAfter(v, id, err)
+}
+
+// EditTopic changes a topic's settings, and spreads new partitions over the given lanes.
+func (s *Store) EditTopic(ctx context.Context, id string, settings TopicSettings, lanes []string) (*Topic, error) {
+	v, err := s.update(ctx, func(v *View, t *txn) error {
+		if v.Topics[id] == nil {
+			return TopicDeleted(id)
+		}
+		t.unchanged(v, topicsPrefix+id)
+		return putTopic(v, t, proto.CloneOf(v.Topics[id].Topic), settings, lanes)
+	})
+	return topicAfter(v, id, err)
+}
+
+func topicAfter(v *View, id string, err error) (*Topic, error) {
+	if err != nil {
+		return nil, err
+	}
+	if v.Topics[id] == nil {
+		return nil, TopicDeleted(id)
+	}
+	return v.Topics[id], nil
+}
+
+func putTopic(v *View, t *txn, record *storedpb.Topic, settings TopicSettings, lanes []string) error {
+	have := int32(len(record.GetPlacement()))
+	want := cmp.Or(settings.Partitions, have)
+	switch {
+	case want < have:
+		return apierr.New(apierr.Invalid, "topic %q has %d partitions, and can't have fewer", record.GetName(), have)
+	case want > have && len(lanes) == 0:
+		return apierr.New(apierr.NotOwner, "no agent can take partitions yet (see why with: silt cluster status)")
+	}
+	counts := v.PartitionCounts()
+	lanes = slices.SortedFunc(slices.Values(lanes), func(a, b string) int {
+		return cmp.Or(cmp.Compare(counts[a], counts[b]), cmp.Compare(a, b))
+	})
+	for i := range int(want - have) {
+		record.Placement = append(record.Placement, slotOf(record, lanes[i%len(lanes)]))
+		record.Epochs = append(record.Epochs, 1)
+	}
+	record.MaxRecordBytes = cmp.Or(settings.MaxRecordBytes, record.GetMaxRecordBytes())
+	t.put(topicsPrefix+record.GetId(), record)
+	return nil
+}
+
+// DeleteTopic deletes a topic with its cursors, in one step.
+func (s *Store) DeleteTopic(ctx context.Context, id string) error {
+	_, err := s.update(ctx, func(v *View, t *txn) error {
+		if v.Topics[id] != nil {
+			t.unchanged(v, topicsPrefix+id)
+			t.touch(namesKey)
+			t.remove(kv.Delete, topicsPrefix+id)
+			t.remove(kv.DeletePrefix, gapsPrefix+id+"/")
+			t.remove(kv.DeletePrefix, topicCursorsPrefix(id))
+		}
+		return nil
+	})
+	return err
+}

@@ -1,0 +1,262 @@
+package metadata
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/silt/silt/internal/storedpb"
+	"github.com/silt/silt/metadata/kv"
+	"github.com/silt/silt/segment"
+)
+
+// View is the metadata, cursors aside, at one revision. Nothing in it is ever changed.
+type View struct {
+	Revision int64
+	// Head is the revision of the newest transaction in it.
+	Head int64
+	// Cluster is nil while etcd is empty.
+	Cluster *storedpb.Cluster
+	// Agents are keyed by disk id, Lanes and Topics by id.
+	Agents map[string]*storedpb.Agent
+	Lanes  map[string]*storedpb.Lane
+	Topics map[string]*Topic
+
+	names map[string]string
+	// revisions holds the last change of each key that transactions compare.
+	revisions map[string]int64
+	replaced  chan struct{}
+}
+
+// Topic is a topic with what has been flushed of it.
+type Topic struct {
+	*storedpb.Topic
+	// Gaps lists the offsets that were given up.
+	Gaps []*storedpb.Gaps
+	// extents holds each partition's flushed ranges: ascending, and contiguous from its start.
+	extents [][]segment.Extent
+}
+
+func emptyView() *View {
+	return &View{
+		Agents: map[string]*storedpb.Agent{}, Lanes: map[string]*storedpb.Lane{}, Topics: map[string]*Topic{},
+		names: map[string]string{}, revisions: map[string]int64{}, replaced: make(chan struct{}),
+	}
+}
+
+// Replaced is closed once there is a newer view.
+func (v *View) Replaced() <-chan struct{} { return v.replaced }
+
+// TopicNamed returns nil if there is no such topic.
+func (v *View) TopicNamed(name string) *Topic { return v.Topics[v.names[name]] }
+
+// PartitionsOf yields the partitions that a lane holds, each topic's in order.
+func (v *View) PartitionsOf(lane string) iter.Seq2[*Topic, int32] {
+	return func(yield func(*Topic, int32) bool) {
+		for _, t := range v.Topics {
+			slot := int32(slices.Index(t.GetLanes(), lane))
+			if slot < 0 {
+				continue
+			}
+			for p, at := range t.GetPlacement() {
+				if at == slot && !yield(t, int32(p)) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// PartitionCounts returns how many partitions each lane holds.
+func (v *View) PartitionCounts() map[string]int {
+	counts := map[string]int{}
+	for _, t := range v.Topics {
+		for _, slot := range t.GetPlacement() {
+			counts[t.GetLanes()[slot]]++
+		}
+	}
+	return counts
+}
+
+// Partitions is how many partitions the topic has.
+func (t *Topic) Partitions() int32 { return int32(len(t.GetPlacement())) }
+
+// Lane returns the id of the lane that holds a partition.
+func (t *Topic) Lane(partition int32) string { return t.GetLanes()[t.GetPlacement()[partition]] }
+
+// Flushed returns the end of what the bucket holds of a partition.
+func (t *Topic) Flushed(partition int32) int64 {
+	if extents := t.extents[partition]; len(extents) > 0 {
+		return extents[len(extents)-1].End
+	}
+	return 0
+}
+
+// Extents returns where the bucket holds a partition, from an offset on.
+func (t *Topic) Extents(partition int32, from int64) []segment.Extent {
+	extents := t.extents[partition]
+	return slices.Clip(extents[sort.Search(len(extents), func(i int) bool { return extents[i].End > from }):])
+}
+
+// edit builds the view that follows another.
+type edit struct {
+	*View
+	// copied holds the topics that belong to this view alone.
+	copied map[string]bool
+	packs  []revised[*storedpb.Pack]
+	gaps   []*storedpb.Gaps
+}
+
+type revised[T any] struct {
+	value    T
+	revision int64
+}
+
+func (v *View) apply(events []kv.Event, revision int64) (*View, error) {
+	e := edit{copied: map[string]bool{}, View: &View{
+		Revision: revision, Head: v.Head, Cluster: v.Cluster,
+		Agents: maps.Clone(v.Agents), Lanes: maps.Clone(v.Lanes), Topics: maps.Clone(v.Topics),
+		names: maps.Clone(v.names), revisions: maps.Clone(v.revisions), replaced: make(chan struct{}),
+	}}
+	for _, event := range events {
+		if err := e.apply(event); err != nil {
+			return nil, fmt.Errorf("etcd key %s can't be read: %w", event.Key, err)
+		}
+	}
+	// A listing comes in key order, so packs and gaps wait until their topics are known.
+	slices.SortFunc(e.packs, func(a, b revised[*storedpb.Pack]) int { return cmp.Compare(a.revision, b.revision) })
+	for _, pack := range e.packs {
+		if err := e.addPack(pack.value); err != nil {
+			return nil, fmt.Errorf("etcd's record of %s is wrong: %w", pack.value.GetObject().GetName(), err)
+		}
+	}
+	for _, gaps := range e.gaps {
+		if t := e.own(gaps.GetTopicId()); t != nil {
+			t.Gaps = append(t.Gaps, gaps)
+		}
+	}
+	return e.View, nil
+}
+
+func (e *edit) apply(event kv.Event) error {
+	key := event.Key
+	switch {
+	case strings.HasPrefix(key, packsPrefix):
+		pack := &storedpb.Pack{}
+		if event.Deleted {
+			return errors.New("it was deleted")
+		}
+		e.packs = append(e.packs, revised[*storedpb.Pack]{pack, event.Revision})
+		return storedpb.Unseal(event.Value, pack)
+	case strings.HasPrefix(key, gapsPrefix):
+		gaps := &storedpb.Gaps{}
+		if event.Deleted { // with its topic
+			return nil
+		}
+		e.gaps = append(e.gaps, gaps)
+		return storedpb.Unseal(event.Value, gaps)
+	case event.Deleted:
+		e.remove(key)
+		return nil
+	}
+	e.revisions[key] = event.Revision
+	switch {
+	case key == headKey:
+		e.Head = event.Revision
+	case key == clusterKey:
+		e.Cluster = &storedpb.Cluster{}
+		return storedpb.Unseal(event.Value, e.Cluster)
+	case strings.HasPrefix(key, agentsPrefix):
+		agent := &storedpb.Agent{}
+		e.Agents[key[len(agentsPrefix):]] = agent
+		return storedpb.Unseal(event.Value, agent)
+	case strings.HasPrefix(key, lanesPrefix):
+		lane := &storedpb.Lane{}
+		e.Lanes[key[len(lanesPrefix):]] = lane
+		return storedpb.Unseal(event.Value, lane)
+	case strings.HasPrefix(key, topicsPrefix):
+		return e.putTopic(event.Value)
+	}
+	return nil
+}
+
+func (e *edit) remove(key string) {
+	delete(e.revisions, key)
+	if key == clusterKey {
+		e.Cluster = nil
+	} else if id, ok := strings.CutPrefix(key, agentsPrefix); ok {
+		delete(e.Agents, id)
+	} else if id, ok := strings.CutPrefix(key, lanesPrefix); ok {
+		delete(e.Lanes, id)
+	} else if id, ok := strings.CutPrefix(key, topicsPrefix); ok && e.Topics[id] != nil {
+		delete(e.names, e.Topics[id].GetName())
+		delete(e.Topics, id)
+	}
+}
+
+func (e *edit) putTopic(value []byte) error {
+	record := &storedpb.Topic{}
+	if err := storedpb.Unseal(value, record); err != nil {
+		return err
+	}
+	id := record.GetId()
+	if e.Topics[id] == nil {
+		e.Topics[id] = &Topic{}
+	}
+	t := e.own(id)
+	added := len(record.GetPlacement()) - len(t.extents)
+	outside := func(slot int32) bool { return slot < 0 || int(slot) >= len(record.GetLanes()) }
+	if added < 0 || len(record.GetEpochs()) != len(record.GetPlacement()) || slices.ContainsFunc(record.GetPlacement(), outside) {
+		return errors.New("its partitions don't add up")
+	}
+	t.Topic = record
+	t.extents = append(t.extents, make([][]segment.Extent, added)...)
+	e.names[record.GetName()] = id
+	return nil
+}
+
+// own returns a topic that may be changed, or nil if it was deleted. Appending to its slices is
+// safe: views follow each other in one line, and an older one never looks past its own length.
+func (e *edit) own(id string) *Topic {
+	t := e.Topics[id]
+	if t != nil && !e.copied[id] {
+		t = &Topic{Topic: t.Topic, Gaps: t.Gaps, extents: slices.Clone(t.extents)}
+		e.Topics[id], e.copied[id] = t, true
+	}
+	return t
+}
+
+func (e *edit) addPack(pack *storedpb.Pack) error {
+	ref := PackRef(pack.GetObject())
+	for _, ranges := range pack.GetTopics() {
+		t := e.own(ranges.GetTopicId())
+		if t == nil {
+			continue
+		}
+		n := len(ranges.GetPartitions())
+		if len(ranges.GetStarts()) != n || len(ranges.GetLengths()) != n || len(ranges.GetMaxTimes()) != n || len(ranges.GetBytes()) != n {
+			return errors.New("its ranges don't add up")
+		}
+		for i, p := range ranges.GetPartitions() {
+			start := ranges.GetStarts()[i]
+			if p < 0 || p >= t.Partitions() || start != t.Flushed(p) {
+				return fmt.Errorf("offset %d of partition %d of topic %q doesn't follow what was flushed before", start, p, t.GetName())
+			}
+			t.extents[p] = append(t.extents[p], segment.Extent{
+				Start: start, End: start + ranges.GetLengths()[i],
+				MaxTime: pack.GetTime() + ranges.GetMaxTimes()[i], Bytes: ranges.GetBytes()[i], Pack: &ref,
+			})
+		}
+	}
+	return nil
+}
+
+// PackRef turns a stored reference into the form that readers take.
+func PackRef(o *storedpb.PackObject) segment.PackRef {
+	return segment.PackRef{Name: o.GetName(), Size: o.GetSize(), IndexBytes: o.GetIndexBytes(), IndexCRC: o.GetIndexCrc()}
+}
