@@ -1,0 +1,194 @@
+// Package agent runs a Silt agent.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/silt/silt/agent/internal/core"
+	"github.com/silt/silt/agent/internal/peer"
+	"github.com/silt/silt/agent/internal/rpc"
+	"github.com/silt/silt/internal/await"
+	"github.com/silt/silt/internal/disk"
+	"github.com/silt/silt/metadata/kv"
+	"github.com/silt/silt/metadata/kv/embedded"
+	"github.com/silt/silt/tiering/bucket"
+)
+
+// lastCallsTime is how long calls in flight get to end once the agent has given up its partitions.
+const lastCallsTime = 300 * time.Millisecond
+
+// Agent is a running agent.
+type Agent struct {
+	address string
+	core    *core.Core
+	server  *http.Server
+	// endStreams has the doors wind up their streams.
+	endStreams context.CancelFunc
+	// closers are called in reverse order.
+	closers []func() error
+	failed  chan error
+	once    sync.Once
+	stopErr error
+}
+
+// Start starts an agent, and returns once it has joined its cluster. ctx bounds only the start.
+func Start(ctx context.Context, cfg Config) (_ *Agent, err error) {
+	if err := cfg.Validate(); err != nil {
+		return nil, err
+	}
+	cfg = cfg.withDefaults()
+	a := &Agent{failed: make(chan error, 1)}
+	defer func() {
+		if err != nil {
+			_ = a.close()
+		}
+	}()
+	lock, err := disk.Lock(cfg.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	a.closers = append(a.closers, lock.Close)
+	listener, err := net.Listen("tcp", cfg.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another --listen", err)
+	}
+	a.onClose(func() { _ = listener.Close() }) // the server may have closed it already
+	a.address = cmp.Or(cfg.Advertise, listener.Addr().String())
+	name := cmp.Or(cfg.Name, defaultName(a.address))
+
+	parts := core.Config{
+		Name: name, Zone: cfg.Zone, Address: a.address, Replicas: cfg.Replicas, DefaultReplicas: 3,
+		FlushInterval: cfg.FlushInterval, FlushBytes: cfg.FlushBytes, JournalBudget: cfg.JournalBudget, MemoryBytes: cfg.Memory,
+		EtcdPrefix: cfg.EtcdPrefix, CompactEtcd: !cfg.NoEtcdCompaction,
+		Dial: peer.DialTCP(name), Now: time.Now, Logger: cfg.Logger,
+	}
+	if parts.Bucket, err = bucket.Open(cfg.Bucket, cfg.S3); err != nil {
+		return nil, err
+	}
+	if parts.Disk, err = disk.OpenDir(filepath.Join(cfg.DataDir, "journal")); err != nil {
+		return nil, err
+	}
+	if len(cfg.Etcd) == 0 {
+		parts.DefaultReplicas = 1
+	}
+	if parts.KV, err = a.openEtcd(ctx, cfg); err != nil {
+		return nil, err
+	}
+	if a.core, err = core.Start(ctx, parts); err != nil {
+		return nil, err
+	}
+	a.onClose(a.core.Close)
+	a.serve(listener, cfg.Logger)
+	return a, nil
+}
+
+func (a *Agent) onClose(f func()) {
+	a.closers = append(a.closers, func() error { f(); return nil })
+}
+
+func (a *Agent) openEtcd(ctx context.Context, cfg Config) (kv.Store, error) {
+	if len(cfg.Etcd) > 0 {
+		store, err := kv.Dial(cfg.Etcd)
+		if err == nil {
+			a.onClose(func() { _ = store.Close() }) // it reports its own cancellation
+		}
+		return store, err
+	}
+	etcd, err := embedded.Start(ctx, filepath.Join(cfg.DataDir, "etcd"), false)
+	if err != nil {
+		return nil, err
+	}
+	a.closers = append(a.closers, etcd.Close)
+	return etcd.Store(), nil
+}
+
+func (a *Agent) serve(listener net.Listener, logger *slog.Logger) {
+	var open context.Context
+	open, a.endStreams = context.WithCancel(a.core.Life())
+	mux := http.NewServeMux()
+	mux.Handle(peer.Path, peer.Upgrade(a.core.ServePeer))
+	rpc.Mount(open, mux, a.core)
+	a.server = &http.Server{
+		Handler: mux, Protocols: new(http.Protocols), ReadHeaderTimeout: 10 * time.Second,
+		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelDebug),
+		HTTP2: &http.HTTP2Config{
+			MaxReadFrameSize: 1 << 20, MaxReceiveBufferPerStream: 2 << 20, MaxReceiveBufferPerConnection: 4<<20 - 1,
+			SendPingTimeout: 30 * time.Second,
+		},
+	}
+	a.server.Protocols.SetHTTP1(true)
+	a.server.Protocols.SetUnencryptedHTTP2(true)
+	a.closers = append(a.closers, a.server.Close)
+
+	go func() {
+		if err := a.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			a.fail(fmt.Errorf("serve on %s: %w", listener.Addr(), err))
+		}
+	}()
+	context.AfterFunc(a.core.Life(), func() {
+		if cause := context.Cause(a.core.Life()); !errors.Is(cause, context.Canceled) {
+			a.fail(cause)
+		}
+	})
+}
+
+// fail stops the agent where it stands.
+func (a *Agent) fail(cause error) {
+	a.once.Do(func() {
+		a.stopErr = errors.Join(cause, a.close())
+		a.failed <- cause
+	})
+}
+
+func (a *Agent) close() (err error) {
+	for _, closer := range slices.Backward(a.closers) {
+		err = errors.Join(err, closer())
+	}
+	return err
+}
+
+// Addr returns the address at which clients reach the agent.
+func (a *Agent) Addr() string { return a.address }
+
+// Failed yields the reason if the agent has stopped by itself.
+func (a *Agent) Failed() <-chan error { return a.failed }
+
+// WaitReady returns once the agent can take writes.
+func (a *Agent) WaitReady(ctx context.Context) error {
+	ctx, cancel := await.Either(ctx, a.core.Life())
+	defer cancel()
+	for {
+		reason := a.core.Ready()
+		if reason == nil {
+			return nil
+		}
+		if err := await.Sleep(ctx, 10*time.Millisecond); err != nil {
+			return fmt.Errorf("%v: %w", reason, err)
+		}
+	}
+}
+
+// Stop hands the agent's partitions to other agents, or with none to take them flushes and closes
+// its lanes, and then shuts down. After an error the agent is stopped all the same and nothing is
+// lost, but the cluster may need this data folder or its replicas.
+func (a *Agent) Stop(ctx context.Context) error {
+	a.once.Do(func() {
+		err := a.core.Stop(ctx)
+		a.endStreams()
+		last, cancel := context.WithTimeout(ctx, lastCallsTime)
+		defer cancel()
+		_ = a.server.Shutdown(last) // calls that are left are cut off, and retried elsewhere
+		a.stopErr = errors.Join(err, a.close())
+	})
+	return a.stopErr
+}

@@ -1,0 +1,116 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/silt/silt/tiering/bucket"
+)
+
+const (
+	minJournalBudget = 1 << 20
+	minMemory        = 64 << 20
+	maxFlushBytes    = 128 << 20
+)
+
+// Config holds an agent's settings. Zero values take the defaults.
+type Config struct {
+	// DataDir holds the journals. It is required.
+	DataDir string
+	// Listen is 127.0.0.1:7458 by default. Advertise is where clients and agents reach it; by default the same.
+	Listen, Advertise string
+	// Name is by default the host's name and the port. Replicas go to different zones where there are any.
+	Name, Zone string
+
+	// Etcd lists the endpoints. With none, the agent embeds etcd and is the whole cluster.
+	Etcd []string
+	// EtcdPrefix starts the cluster's keys; /silt/ by default.
+	EtcdPrefix string
+	// NoEtcdCompaction leaves the compaction of etcd's history to the operator.
+	NoEtcdCompaction bool
+
+	// Bucket is s3://BUCKET/PREFIX or a folder. With embedded etcd it defaults to a folder under DataDir.
+	Bucket string
+	S3     bucket.S3Options
+
+	// Replicas is 1, 3 or 5, and is fixed when the cluster is created: by default 3, or 1 with embedded etcd.
+	Replicas int
+	// A lane flushes after FlushInterval (10 s) or FlushBytes (64 MiB), whichever comes first.
+	FlushInterval time.Duration
+	FlushBytes    int64
+	// JournalBudget (8 GiB) bounds the journals on disk, and Memory (1 GiB) the agent's buffers and caches.
+	JournalBudget, Memory int64
+
+	// Logger is slog's default unless given.
+	Logger *slog.Logger
+}
+
+var labelPattern = regexp.MustCompile(`^[a-zA-Z0-9._:-]{0,249}$`)
+
+// Validate checks the settings against each other, without touching anything.
+func (c Config) Validate() error {
+	c = c.withDefaults()
+	host, _, listenErr := net.SplitHostPort(c.Listen)
+	advertised, port, advertiseErr := net.SplitHostPort(c.Advertise)
+	everywhere := func(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }
+	switch {
+	case c.DataDir == "":
+		return errors.New("--data must name a folder")
+	case listenErr != nil:
+		return fmt.Errorf("--listen must be HOST:PORT: %w", listenErr)
+	case c.Advertise != "" && (advertiseErr != nil || everywhere(advertised) || port == "" || port == "0"):
+		return fmt.Errorf("--advertise must be the HOST:PORT at which others reach this agent, not %q", c.Advertise)
+	case c.Advertise == "" && everywhere(host):
+		return fmt.Errorf("--listen %s is every address of this machine, so --advertise must say at which one others reach it", c.Listen)
+	case !labelPattern.MatchString(c.Name) || !labelPattern.MatchString(c.Zone):
+		return errors.New("--name and --zone take up to 249 of a-z A-Z 0-9 . _ : -")
+	case !slices.Contains([]int{0, 1, 3, 5}, c.Replicas):
+		return fmt.Errorf("--replicas must be 1, 3 or 5, not %d", c.Replicas)
+	case len(c.Etcd) == 0 && c.Replicas > 1:
+		return fmt.Errorf("--replicas %d needs several agents, and they need a shared --etcd", c.Replicas)
+	case c.Bucket == "":
+		return errors.New("--etcd needs --bucket: s3://BUCKET/PREFIX, or a folder that all the agents share")
+	case c.FlushInterval < time.Millisecond:
+		return errors.New("--flush-interval must be at least 1ms")
+	case c.FlushBytes < 1 || c.FlushBytes > maxFlushBytes:
+		return errors.New("--flush-bytes must be positive and at most 128MiB")
+	case c.JournalBudget < minJournalBudget:
+		return errors.New("--journal-budget must be at least 1MiB")
+	case c.Memory < minMemory:
+		return errors.New("--memory must be at least 64MiB")
+	}
+	return nil
+}
+
+func (c Config) withDefaults() Config {
+	c.Listen = cmp.Or(c.Listen, "127.0.0.1:7458")
+	// Without the slash, one cluster's prefix could be the start of another's.
+	c.EtcdPrefix = strings.TrimSuffix(cmp.Or(c.EtcdPrefix, "/silt"), "/") + "/"
+	if len(c.Etcd) == 0 {
+		c.Bucket = cmp.Or(c.Bucket, filepath.Join(c.DataDir, "bucket"))
+	}
+	c.FlushInterval = cmp.Or(c.FlushInterval, 10*time.Second)
+	c.FlushBytes = cmp.Or(c.FlushBytes, 64<<20)
+	c.JournalBudget = cmp.Or(c.JournalBudget, 8<<30)
+	c.Memory = cmp.Or(c.Memory, 1<<30)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	return c
+}
+
+func defaultName(address string) string {
+	host, err := os.Hostname()
+	if err != nil || !labelPattern.MatchString(host) {
+		host = "agent"
+	}
+	_, port, _ := net.SplitHostPort(address)
+	return host + "-" + port
+}

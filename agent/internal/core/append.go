@@ -1,0 +1,168 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/silt/silt/agent/internal/lane"
+	"github.com/silt/silt/agent/internal/peer"
+	"github.com/silt/silt/internal/apierr"
+	"github.com/silt/silt/metadata"
+	siltv1 "github.com/silt/silt/proto/silt/v1"
+	"github.com/silt/silt/segment"
+	"github.com/silt/silt/segment/batch"
+)
+
+// commitPatience is how long an append waits for a quorum before its outcome is reported as unknown.
+const commitPatience = 10 * time.Second
+
+// Session is one connection's appends. They reach each owner in the order of the calls, which must not overlap.
+type Session struct {
+	core      *Core
+	localOnly bool
+	// forwarded holds, for each owner, a channel that is closed when the last forward to it has ended.
+	forwarded map[string]chan struct{}
+}
+
+// NewSession returns a session, which needs no closing.
+func (c *Core) NewSession() *Session {
+	return &Session{core: c, forwarded: map[string]chan struct{}{}}
+}
+
+// Pending is the appends of one call.
+type Pending struct {
+	writes   []lane.Write
+	deadline time.Time
+	local    []localPart
+	forwards []chan struct{}
+}
+
+type localPart struct {
+	writes []*lane.Write
+	ticket lane.Ticket
+}
+
+// Append starts storing batches, and returns without waiting for them. It blocks only while memory is short.
+func (s *Session) Append(ctx context.Context, batches []*siltv1.Batch) *Pending {
+	c := s.core
+	p := &Pending{writes: make([]lane.Write, len(batches)), deadline: time.Now().Add(commitPatience)}
+	local, remote := map[*lane.Lane][]*lane.Write{}, map[string][]*lane.Write{}
+	var topic *metadata.Topic
+	var missing error
+	for i, b := range batches {
+		w := &p.writes[i]
+		w.Partition, w.Batch = segment.Partition{Topic: b.GetTopicId(), Index: b.GetPartition()}, b.GetData()
+		// One miss asks etcd; the rest of the request makes do with the view that this gave.
+		if topic = c.meta.View().Topics[b.GetTopicId()]; topic == nil || uint32(b.GetPartition()) >= uint32(topic.Partitions()) {
+			if missing == nil || apierr.CodeOf(missing) != apierr.NotOwner {
+				topic, missing = c.topicByID(ctx, b.GetTopicId(), b.GetPartition())
+			}
+			if w.Err = missing; w.Err != nil {
+				continue
+			}
+		}
+		laneID := topic.Lane(b.GetPartition())
+		if l := c.lanes.lane(laneID); l != nil {
+			if w.Summary, w.Err = c.validate(ctx, topic, w.Batch); w.Err == nil {
+				local[l] = append(local[l], w)
+			}
+		} else if s.localOnly {
+			w.Err = c.notRunning(laneID)
+		} else if disk, err := c.owner(laneID); err != nil {
+			w.Err = err
+		} else {
+			remote[disk] = append(remote[disk], w)
+		}
+	}
+	for l, writes := range local {
+		p.local = append(p.local, localPart{writes, l.Append(writes)})
+		for _, w := range writes {
+			w.Batch = nil
+		}
+	}
+	for disk, writes := range remote {
+		p.forwards = append(p.forwards, s.forward(ctx, disk, writes))
+	}
+	return p
+}
+
+func (c *Core) validate(ctx context.Context, topic *metadata.Topic, data []byte) (batch.Summary, error) {
+	if err := c.validating.Acquire(ctx, 1); err != nil {
+		return batch.Summary{}, apierr.New(apierr.NotOwner, "%w", err)
+	}
+	defer c.validating.Release(1)
+	summary, err := batch.Validate(data, int(topic.GetMaxRecordBytes()))
+	switch {
+	case errors.Is(err, batch.ErrTooLarge):
+		err = apierr.New(apierr.TooLarge, "topic %q: %w", topic.GetName(), err)
+	case err != nil:
+		err = apierr.New(apierr.CorruptBatch, "topic %q: %w", topic.GetName(), err)
+	}
+	return summary, err
+}
+
+// forward sends writes to their owner, after those sent to it before. It closes the channel when they have outcomes.
+func (s *Session) forward(ctx context.Context, disk string, writes []*lane.Write) chan struct{} {
+	c, done, previous := s.core, make(chan struct{}), s.forwarded[disk]
+	request, size := &siltv1.AppendRequest{}, int64(0)
+	for _, w := range writes {
+		request.Batches = append(request.Batches, &siltv1.Batch{TopicId: w.Partition.Topic, Partition: w.Partition.Index, Data: w.Batch})
+		size, w.Batch = size+int64(len(w.Batch)), nil
+	}
+	settle := func(results []*siltv1.AppendResult, err error) {
+		if err == nil && len(results) != len(writes) {
+			err = fmt.Errorf("the owner gave %d results for %d batches", len(results), len(writes))
+		}
+		for i, w := range writes {
+			if w.Err = err; err == nil {
+				w.Offset, w.Err = results[i].GetOffset(), apierr.FromProto(results[i].GetError())
+			}
+		}
+		close(done)
+	}
+	size = min(size, c.cfg.MemoryBytes/16)
+	if err := c.forwarding.Acquire(ctx, size); err != nil {
+		settle(nil, peer.NotSent(err))
+		return done
+	}
+	s.forwarded[disk] = done
+	go func() {
+		defer c.forwarding.Release(size)
+		if previous != nil {
+			<-previous
+		}
+		ctx, cancel := context.WithTimeout(ctx, commitPatience+time.Second)
+		defer cancel()
+		reply := &siltv1.AppendResponse{}
+		err := c.mesh.Call(ctx, disk, peer.Append, request, reply)
+		settle(reply.GetResults(), err)
+	}()
+	return done
+}
+
+// Wait returns a result for each batch. An offset means that a quorum has synced the batch.
+func (p *Pending) Wait(ctx context.Context) []*siltv1.AppendResult {
+	ctx, cancel := context.WithDeadline(ctx, p.deadline)
+	defer cancel()
+	for _, part := range p.local {
+		err := part.ticket.Wait(ctx)
+		for _, w := range part.writes {
+			// Word that a batch was stored long ago rests on entries that may be uncommitted, too.
+			if w.Err == nil || err != nil && apierr.CodeOf(w.Err) == apierr.Duplicate {
+				w.Err = err
+			}
+		}
+	}
+	for _, done := range p.forwards {
+		<-done
+	}
+	results := make([]*siltv1.AppendResult, len(p.writes))
+	for i, w := range p.writes {
+		if results[i] = (&siltv1.AppendResult{Offset: w.Offset}); w.Err != nil {
+			results[i].Offset, results[i].Error = -1, apierr.ToProto(w.Err)
+		}
+	}
+	return results
+}

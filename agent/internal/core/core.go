@@ -1,0 +1,226 @@
+// Package core is an agent without its doors: it runs lanes, and serves every call for any
+// partition, wherever that lives.
+package core
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/silt/silt/agent/internal/journal"
+	"github.com/silt/silt/agent/internal/lane"
+	"github.com/silt/silt/agent/internal/mesh"
+	"github.com/silt/silt/agent/internal/peer"
+	"github.com/silt/silt/internal/await"
+	"github.com/silt/silt/internal/disk"
+	"github.com/silt/silt/internal/storedpb"
+	"github.com/silt/silt/metadata"
+	"github.com/silt/silt/metadata/kv"
+	"github.com/silt/silt/tiering/bucket"
+	"github.com/silt/silt/tiering/read"
+)
+
+// Config holds an agent's settings, and everything through which it touches the world.
+type Config struct {
+	Name, Zone, Address string
+	// Replicas is what a new cluster gets. Unless it is 0, an existing cluster must have as many.
+	Replicas        int
+	DefaultReplicas int
+
+	FlushInterval                          time.Duration
+	FlushBytes, JournalBudget, MemoryBytes int64
+
+	Disk        disk.Dir
+	KV          kv.Store
+	EtcdPrefix  string
+	CompactEtcd bool
+	Bucket      bucket.Store
+	Dial        peer.DialFunc
+	Now         func() time.Time
+	Logger      *slog.Logger
+}
+
+// Core is a running agent.
+type Core struct {
+	cfg    Config
+	self   *storedpb.Agent
+	meta   *metadata.Store
+	disk   *journal.Store
+	cold   *read.Reader
+	client *peer.Client
+	server *peer.Server
+	mesh   *mesh.Mesh
+	lanes  *supervisor
+	mirror *mirror
+
+	registration *metadata.Registration
+	// commits holds an *await.Signal for each topic that somebody reads here.
+	commits sync.Map
+	// validating bounds the batches being decompressed; forwarding, the bytes on their way to other agents.
+	validating, forwarding *semaphore.Weighted
+	producers              chan *plainProducer
+	keyless                atomic.Uint32
+
+	life context.Context
+	end  context.CancelCauseFunc
+	// tasks holds every goroutine but the lanes'. None is added once stopped is set.
+	tasks   sync.WaitGroup
+	mu      sync.Mutex
+	stopped bool
+}
+
+// Start joins the cluster, or founds it. ctx bounds only the start.
+func Start(ctx context.Context, cfg Config) (_ *Core, err error) {
+	c := &Core{
+		cfg: cfg, producers: make(chan *plainProducer, idleProducers),
+		validating: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))), forwarding: semaphore.NewWeighted(cfg.MemoryBytes / 16),
+	}
+	c.life, c.end = context.WithCancelCause(context.Background())
+	defer func() {
+		if err != nil {
+			c.Close()
+		}
+	}()
+	store, err := c.join(ctx)
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(c.meta.Life(), func() { c.end(context.Cause(c.meta.Life())) })
+	cluster := c.meta.View().Cluster
+	c.self = &storedpb.Agent{
+		DiskId: c.disk.ID(), Name: cfg.Name, Address: cfg.Address, Zone: cfg.Zone, Incarnation: uuid.NewString(), Format: storedpb.Format,
+	}
+	c.cold = read.New(store, cluster.GetId(), cfg.MemoryBytes*3/32)
+	c.client = peer.NewClient(c.dial, cluster)
+	c.server = peer.NewServer(cluster, c.disk.ID())
+	c.mesh = mesh.New(c.self, c.meta, c.client, c.pong)
+	c.mirror = newMirror(c, cfg.MemoryBytes/32)
+	c.lanes = newSupervisor(c, &lane.Config{
+		Self: c.self, Meta: c.meta, Disk: c.disk, Cache: &journal.Cache{LimitBytes: cfg.MemoryBytes / 8},
+		Agents: agents{c.mesh, c.meta}, Bucket: store, Cold: c.cold,
+		// Small budgets and memories need small packs.
+		FlushInterval: cfg.FlushInterval, FlushBytes: min(cfg.FlushBytes, cfg.JournalBudget/16, cfg.MemoryBytes/8),
+		MemoryBytes: cfg.MemoryBytes, Now: cfg.Now, Logger: cfg.Logger, OnCommit: c.notify,
+	})
+	c.handlePeers()
+	if err := c.checkUnique(ctx); err != nil {
+		return nil, err
+	}
+	if c.registration, err = c.meta.Register(ctx, c.self); err != nil {
+		return nil, err
+	}
+	c.spawn(func() { c.mesh.Run(c.life) })
+	c.spawn(c.lanes.run)
+	c.spawn(c.lanes.balanceLoop)
+	c.spawn(c.tidyLoop)
+	return c, nil
+}
+
+// Life ends when the agent is closed or must stop; its cause says which.
+func (c *Core) Life() context.Context { return c.life }
+
+// Close stops everything at once, as a crash would. Stop comes first in a clean stop.
+func (c *Core) Close() {
+	c.end(nil)
+	c.mu.Lock()
+	c.stopped = true
+	c.mu.Unlock()
+	c.tasks.Wait()
+	if c.lanes != nil {
+		c.lanes.wait()
+		c.client.Close()
+		c.cold.Close()
+	}
+	if c.meta != nil {
+		c.meta.Close()
+	}
+	if c.registration != nil {
+		c.registration.Close(c.life)
+	}
+	if c.disk != nil {
+		c.disk.Close()
+	}
+}
+
+// spawn runs a task that ends with the agent's life. It reports false if that is already over.
+func (c *Core) spawn(task func()) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.stopped {
+		c.tasks.Go(task)
+	}
+	return !c.stopped
+}
+
+// ServePeer takes over a connection from another agent.
+func (c *Core) ServePeer(conn net.Conn) {
+	if !c.spawn(func() { c.server.Serve(c.life, conn) }) {
+		_ = conn.Close()
+	}
+}
+
+// dial spares an agent the need to reach its own advertised address.
+func (c *Core) dial(ctx context.Context, address string) (net.Conn, error) {
+	if address != c.cfg.Address {
+		return c.cfg.Dial(ctx, address)
+	}
+	near, far := net.Pipe()
+	c.ServePeer(far)
+	return near, nil
+}
+
+// signal returns what is notified when a topic may have more to read.
+func (c *Core) signal(topicID string) *await.Signal {
+	s, ok := c.commits.Load(topicID)
+	if !ok {
+		s, _ = c.commits.LoadOrStore(topicID, &await.Signal{})
+	}
+	return s.(*await.Signal)
+}
+
+func (c *Core) notify(topicID string) {
+	if s, ok := c.commits.Load(topicID); ok {
+		s.(*await.Signal).Notify()
+	}
+}
+
+// tidyLoop frees what the metadata shows to be of no more use.
+func (c *Core) tidyLoop() {
+	const interval = time.Second
+	var failing bool
+	for bound := time.Now(); ; {
+		v := c.meta.View()
+		err := c.disk.Tidy(c.life, v.Lanes)
+		if time.Since(bound) >= interval {
+			bound, err = time.Now(), cmp.Or(err, c.disk.Bind(v.Cluster.GetId(), v.Head))
+			c.commits.Range(func(id, _ any) bool {
+				if c.meta.View().Topics[id.(string)] == nil {
+					c.commits.Delete(id)
+				}
+				return true
+			})
+		}
+		if err != nil && !failing && c.life.Err() == nil {
+			c.cfg.Logger.Warn("can't tidy the journal disk", "error", err)
+		}
+		failing = err != nil
+		timer := time.NewTimer(interval)
+		select {
+		case <-v.Replaced():
+		case <-c.disk.Untidy():
+		case <-timer.C:
+		case <-c.life.Done():
+			timer.Stop()
+			return
+		}
+		timer.Stop()
+	}
+}

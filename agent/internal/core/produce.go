@@ -1,0 +1,177 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/silt/silt/internal/apierr"
+	"github.com/silt/silt/internal/await"
+	"github.com/silt/silt/metadata"
+	siltv1 "github.com/silt/silt/proto/silt/v1"
+	"github.com/silt/silt/segment"
+	"github.com/silt/silt/segment/batch"
+)
+
+// idleProducers bounds the producer ids that an agent keeps for plain requests.
+const idleProducers = 64
+
+// plainProducer lets the agent retry a plain request without storing it twice. One request uses it at a time.
+type plainProducer struct {
+	id        int64
+	sequences map[segment.Partition]int32
+}
+
+// share is the records of a request that go to one partition.
+type share struct {
+	builder batch.Builder
+	// records holds their places in the request.
+	records []int
+	encoded *siltv1.Batch
+}
+
+// Produce stores plain records. A bad one is refused before any is stored.
+func (c *Core) Produce(ctx context.Context, request *siltv1.ProduceRequest) (*siltv1.ProduceResponse, error) {
+	var named []int32
+	if request.Partition != nil {
+		named = append(named, request.GetPartition())
+	}
+	if request.ProducerId != nil && (named == nil || request.GetProducerId() <= 0 || request.GetSequence() < 0) ||
+		request.ProducerId == nil && request.GetSequence() != 0 {
+		return nil, apierr.New(apierr.Invalid, "a repeatable request needs a partition, a positive producer_id and a sequence of 0 or more")
+	}
+	topic, err := c.topicByName(ctx, request.GetTopic(), named...)
+	if err != nil {
+		return nil, err
+	}
+	shares, err := c.divide(topic, request)
+	if err != nil {
+		return nil, err
+	}
+
+	producer := c.takeProducer()
+	for partition, s := range shares {
+		key := segment.Partition{Topic: topic.GetId(), Index: partition}
+		from := batch.Producer{ID: request.GetProducerId(), Sequence: request.GetSequence()}
+		if request.ProducerId == nil {
+			from = batch.Producer{ID: producer.id, Sequence: producer.sequences[key]}
+			producer.sequences[key] = batch.NextSequence(from.Sequence, int32(len(s.records)))
+		}
+		s.encoded = &siltv1.Batch{TopicId: key.Topic, Partition: partition, Data: s.builder.Build(nil, batch.Zstd, from)}
+		if _, err := c.validate(ctx, topic, s.encoded.GetData()); err != nil {
+			return nil, err
+		}
+	}
+	positions := make([]*siltv1.Position, len(request.GetRecords()))
+	if err := c.store(ctx, shares, positions); err != nil {
+		return nil, err // the producer's sequences are in doubt, so it is not used again
+	}
+	c.keepProducer(producer)
+	return &siltv1.ProduceResponse{Positions: positions}, nil
+}
+
+func (c *Core) divide(topic *metadata.Topic, request *siltv1.ProduceRequest) (map[int32]*share, error) {
+	shares, keyless, now := map[int32]*share{}, int32(-1), c.cfg.Now().UnixMilli()
+	for i, r := range request.GetRecords() {
+		record := batch.Record{Key: r.Key, Value: r.Value, Timestamp: now}
+		if t := r.GetTimestamp(); t != nil {
+			if record.Timestamp = t.AsTime().UnixMilli(); !t.IsValid() || record.Timestamp < 0 {
+				return nil, apierr.New(apierr.Invalid, "record %d has a timestamp before 1970 or after 9999; nothing was stored", i)
+			}
+		}
+		for _, h := range r.GetHeaders() {
+			record.Headers = append(record.Headers, batch.Header{Key: h.GetKey(), Value: h.Value})
+		}
+		if size, limit := record.Size(), int(topic.GetMaxRecordBytes()); size > limit {
+			return nil, apierr.New(apierr.TooLarge, "record %d has %d bytes, over the limit of %d of topic %q; nothing was stored "+
+				"(raise it with: silt topic edit %s --max-record SIZE)", i, size, limit, topic.GetName(), topic.GetName())
+		}
+		partition := request.GetPartition()
+		switch {
+		case request.Partition != nil:
+		case record.Key != nil:
+			partition = batch.PartitionFor(record.Key, topic.Partitions())
+		default:
+			if keyless < 0 {
+				keyless = c.livePartition(topic)
+			}
+			partition = keyless
+		}
+		if shares[partition] == nil {
+			shares[partition] = &share{}
+		}
+		shares[partition].builder.Add(record)
+		shares[partition].records = append(shares[partition].records, i)
+	}
+	return shares, nil
+}
+
+// livePartition takes turns among the partitions that have a serving owner.
+func (c *Core) livePartition(topic *metadata.Topic) int32 {
+	live, n := liveLanes(c.meta.View(), c.mesh.Peers()), uint32(topic.Partitions())
+	start := c.keyless.Add(1)
+	for i := range n {
+		if p := int32((start + i) % n); live[topic.Lane(p)] {
+			return p
+		}
+	}
+	return int32(start % n)
+}
+
+// store appends the shares, retrying through a failover, and fills in their records' positions.
+func (c *Core) store(ctx context.Context, shares map[int32]*share, positions []*siltv1.Position) error {
+	session, deadline := c.NewSession(), time.Now().Add(ownerPatience)
+	stored, doubted := 0, false
+	for len(shares) > 0 {
+		var batches []*siltv1.Batch
+		for _, s := range shares {
+			batches = append(batches, s.encoded)
+		}
+		var failure error
+		for i, result := range session.Append(ctx, batches).Wait(ctx) {
+			partition := batches[i].GetPartition()
+			if err := apierr.FromProto(result.GetError()); err != nil {
+				if doubted = doubted || apierr.CodeOf(err) == apierr.Unavailable; failure == nil || !apierr.Transient(err) {
+					failure = err
+				}
+				continue
+			}
+			for n, at := range shares[partition].records {
+				positions[at] = &siltv1.Position{Partition: partition, Offset: result.GetOffset() + int64(n)}
+				stored++
+			}
+			delete(shares, partition)
+		}
+		if failure == nil || apierr.Transient(failure) && time.Now().Before(deadline) && await.Sleep(ctx, ownerRetry) == nil {
+			continue
+		}
+		switch {
+		case doubted:
+			return apierr.New(apierr.Unavailable, "%d of %d records are stored, and more may be: %w", stored, len(positions), failure)
+		case stored > 0:
+			return apierr.New(apierr.Unavailable, "%d of %d records are stored: %w", stored, len(positions), failure)
+		}
+		return fmt.Errorf("nothing was stored: %w", failure)
+	}
+	return nil
+}
+
+func (c *Core) takeProducer() *plainProducer {
+	select {
+	case p := <-c.producers:
+		return p
+	default:
+		return &plainProducer{id: rand.Int64(), sequences: map[segment.Partition]int32{}}
+	}
+}
+
+func (c *Core) keepProducer(p *plainProducer) {
+	if len(p.sequences) > maxPartitions {
+		return
+	}
+	select {
+	case c.producers <- p:
+	default:
+	}
+}

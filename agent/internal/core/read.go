@@ -1,0 +1,157 @@
+package core
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/silt/silt/internal/apierr"
+	"github.com/silt/silt/metadata"
+	siltv1 "github.com/silt/silt/proto/silt/v1"
+	"github.com/silt/silt/segment/batch"
+)
+
+const (
+	defaultPageRecords = 100
+	pageBytes          = 4 << 20
+	// pageRecordBytes is what a record of a page counts for, beside its own bytes.
+	pageRecordBytes = 128
+	maxPageWait     = time.Minute
+	// Heartbeat is how long a reader should wait at a time, so that it sees trouble and shows that it is alive.
+	Heartbeat = 500 * time.Millisecond
+)
+
+// page gathers the response to a plain read.
+type page struct {
+	*siltv1.ReadResponse
+	next           map[int32]*siltv1.Position
+	records, bytes int
+	decoder        batch.Decoder
+}
+
+// Read returns plain records. If some partitions can't be read, it returns the others' records, and
+// the error once there are none.
+func (c *Core) Read(ctx context.Context, request *siltv1.ReadRequest) (*siltv1.ReadResponse, error) {
+	wait := request.GetWait().AsDuration()
+	if request.GetMaxRecords() < 0 || wait < 0 || wait > maxPageWait {
+		return nil, apierr.New(apierr.Invalid, "max_records can't be negative, and wait must be between 0s and %.0fs", maxPageWait.Seconds())
+	}
+	topic, err := c.currentTopic(ctx, request.GetTopic(), partitionsOf(request.GetFrom())...)
+	if err != nil {
+		return nil, err
+	}
+	partitions, err := orAll(topic, partitionsOf(request.GetFrom()))
+	if err != nil {
+		return nil, err
+	}
+	p := &page{
+		ReadResponse: &siltv1.ReadResponse{Next: atStart(partitions)}, next: map[int32]*siltv1.Position{},
+		records: int(cmp.Or(request.GetMaxRecords(), defaultPageRecords)), bytes: pageBytes,
+	}
+	for i, position := range p.Next {
+		if p.next[position.GetPartition()] = position; len(request.GetFrom()) > 0 {
+			position.Offset = request.GetFrom()[i].GetOffset()
+		}
+	}
+
+	var unknown error
+	ranges := make([]*siltv1.Range, len(partitions))
+	for i, a := range c.insist(ctx, topic, p.Next, endsQuestion(ctx, topic.GetId(), true), ownerPatience) {
+		partition, offset, end := partitions[i], p.Next[i].GetOffset(), a.GetEnd()
+		if a.GetError() != nil {
+			unknown, end = apierr.FromProto(a.GetError()), topic.Flushed(partition)
+		} else if offset > end {
+			return nil, pastEnd(topic, partition, offset, end)
+		}
+		ranges[i] = &siltv1.Range{Partition: partition, Start: offset, End: proto.Int64(end)}
+	}
+	if err := cmp.Or(c.fill(ctx, topic, p, ranges, time.Time{}), unknown); err != nil {
+		if len(p.Records) == 0 {
+			return nil, err
+		}
+		return p.ReadResponse, nil
+	}
+	p.AtEnd = true
+	for i, position := range p.Next {
+		p.AtEnd = p.AtEnd && position.GetOffset() >= ranges[i].GetEnd()
+		ranges[i].Start, ranges[i].End = position.GetOffset(), nil
+	}
+	if len(p.Records) == 0 && wait > 0 {
+		if err := c.fill(ctx, topic, p, ranges, time.Now().Add(wait)); err != nil && len(p.Records) == 0 {
+			return nil, err
+		}
+		p.AtEnd = false // nobody has vouched for the end since
+	}
+	return p.ReadResponse, nil
+}
+
+// fill reads ranges until the page is full. With a deadline it stops at that, or at the first records.
+func (c *Core) fill(ctx context.Context, topic *metadata.Topic, p *page, ranges []*siltv1.Range, deadline time.Time) (failure error) {
+	reader, err := c.NewReader(ctx, topic.GetId(), ranges)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	for !reader.Done() && !p.full() {
+		wait := Heartbeat
+		if !deadline.IsZero() {
+			if wait = min(wait, time.Until(deadline)); wait <= 0 || len(p.Records) > 0 {
+				break
+			}
+		}
+		chunks, err := reader.Next(wait)
+		if err != nil {
+			return err
+		}
+		for _, chunk := range chunks {
+			if err := p.add(topic, chunk); err != nil {
+				return err
+			}
+			failure = cmp.Or(failure, apierr.FromProto(chunk.GetError()))
+		}
+	}
+	return failure
+}
+
+func (p *page) full() bool { return p.records <= 0 || p.bytes <= 0 }
+
+func (p *page) add(topic *metadata.Topic, chunk *siltv1.Chunk) error {
+	next := p.next[chunk.GetPartition()]
+	keep := func(r batch.Record) bool {
+		if r.Offset >= next.GetOffset() {
+			p.Records = append(p.Records, storedRecord(chunk.GetPartition(), r))
+			next.Offset, p.records, p.bytes = r.Offset+1, p.records-1, p.bytes-r.Size()-pageRecordBytes*(1+len(r.Headers))
+		}
+		return !p.full()
+	}
+	for data := chunk.GetData(); len(data) > 0 && !p.full(); {
+		b, rest, err := batch.Cut(data)
+		if err == nil {
+			err = p.decoder.Each(b, keep)
+		}
+		if err != nil {
+			return apierr.New(apierr.Damaged, "topic %q: the batch at offset %d of partition %d can't be read: %w",
+				topic.GetName(), next.GetOffset(), chunk.GetPartition(), err)
+		}
+		data = rest
+	}
+	if !p.full() {
+		next.Offset = chunk.GetNext()
+	}
+	return nil
+}
+
+func storedRecord(partition int32, r batch.Record) *siltv1.StoredRecord {
+	record := &siltv1.StoredRecord{Partition: partition, Offset: r.Offset, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value)}
+	if t := timestamppb.New(time.UnixMilli(r.Timestamp)); r.Timestamp != batch.NoTimestamp && t.IsValid() {
+		record.Timestamp = t
+	}
+	for _, h := range r.Headers {
+		record.Headers = append(record.Headers, &siltv1.Header{Key: h.Key, Value: bytes.Clone(h.Value)})
+	}
+	return record
+}

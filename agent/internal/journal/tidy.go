@@ -1,0 +1,92 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+
+	"github.com/silt/silt/internal/storedpb"
+)
+
+// Untidy is rung when Tidy has files to trim.
+func (s *Store) Untidy() <-chan struct{} { return s.untidy }
+
+// Tidy deletes the files that writers have released, and the journals that the given lane records
+// show to be replaced. The records may be out of date: a replaced journal is never named again.
+func (s *Store) Tidy(ctx context.Context, lanes map[string]*storedpb.Lane) error {
+	if err := s.deleteCopies(ctx, func(c *diskCopy) bool { return replaced(c.id, lanes[c.lane]) }); err != nil {
+		return err
+	}
+	var released []*file
+	s.mu.Lock()
+	for _, c := range s.copies {
+		for len(c.files) > 1 && c.files[1].first <= min(c.trim, c.synced) && c.damage == nil {
+			released, c.files = append(released, c.files[0]), c.files[1:]
+			c.first = c.files[0].first
+		}
+	}
+	s.mu.Unlock()
+	return s.remove(released)
+}
+
+func replaced(id *storedpb.JournalID, lane *storedpb.Lane) bool {
+	if lane.GetJournal() == nil {
+		return id.GetEpoch() < lane.GetEpoch()
+	}
+	return id.Compare(lane.GetJournal().GetId()) < 0
+}
+
+// release lets the files before a checkpoint go.
+func (c *diskCopy) release(checkpoint uint64) {
+	c.store.mu.Lock()
+	defer c.store.mu.Unlock()
+	c.trim = max(c.trim, checkpoint)
+	if len(c.files) > 1 && c.files[1].first <= c.trim {
+		c.store.untidy.Ring()
+	}
+}
+
+func (s *Store) deleteCopies(ctx context.Context, dead func(*diskCopy) bool) error {
+	s.mu.Lock()
+	copies := slices.DeleteFunc(slices.Clone(s.copies), func(c *diskCopy) bool { return !dead(c) })
+	s.mu.Unlock()
+	for _, c := range copies {
+		if err := c.writing.Enter(ctx); err != nil {
+			return err
+		}
+		s.mu.Lock()
+		files := c.files
+		c.files, c.deleted = nil, true
+		s.copies = slices.DeleteFunc(s.copies, func(other *diskCopy) bool { return other == c })
+		s.mu.Unlock()
+		c.writing.Leave()
+		if err := s.remove(files); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// remove deletes files that no copy lists any more. They go even if the state can't be saved,
+// since that is how a full disk gets room; a crash just then makes the disk vouch for less, not more.
+func (s *Store) remove(files []*file) error {
+	if len(files) == 0 {
+		return nil
+	}
+	unsaved := s.save() != nil
+	var errs []error
+	for _, f := range files {
+		if f.File != nil {
+			s.used.Add(-f.Size())
+			errs = append(errs, f.Close())
+		}
+		if err := s.dir.Remove(f.name); !errors.Is(err, fs.ErrNotExist) {
+			errs = append(errs, err)
+		}
+	}
+	if unsaved {
+		errs = append(errs, s.save())
+	}
+	return errors.Join(errs...)
+}

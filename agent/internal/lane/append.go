@@ -1,0 +1,216 @@
+package lane
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/silt/silt/agent/internal/journal"
+	"github.com/silt/silt/internal/apierr"
+	"github.com/silt/silt/segment"
+	"github.com/silt/silt/segment/batch"
+)
+
+// batchesPerEntry bounds what one entry adds to a span.
+const batchesPerEntry = 1000
+
+// Write is one validated batch on its way into a lane.
+type Write struct {
+	Partition segment.Partition
+	Batch     batch.Batch
+	Summary   batch.Summary
+
+	// Append sets these. The offset counts only once the ticket has been waited for.
+	Offset int64
+	Err    error
+}
+
+// pendingEntry is an entry that is not committed yet.
+type pendingEntry struct {
+	entry uint64
+	ends  []partitionEnd
+	done  chan struct{}
+}
+
+type partitionEnd struct {
+	*partition
+	end int64
+}
+
+// Ticket waits for entries to be committed. The zero value has nothing to wait for.
+type Ticket struct {
+	lane *Lane
+	done <-chan struct{}
+}
+
+// Wait returns nil once a quorum has synced the entries. After an error they may still be committed.
+func (t Ticket) Wait(ctx context.Context) error {
+	if t.done == nil {
+		return nil
+	}
+	var cause error
+	select {
+	case <-t.done:
+		return nil
+	case <-t.lane.life.Done():
+		cause = context.Cause(t.lane.life)
+	case <-ctx.Done():
+		cause = context.Cause(ctx)
+	}
+	select {
+	case <-t.done:
+		return nil
+	default:
+		return apierr.New(apierr.Unavailable, "no quorum of lane %s has confirmed the write, which may still be stored: %v", t.lane.tenure.Lane, cause)
+	}
+}
+
+// Append gives the writes their offsets, in order, and sends them to the journal. It doesn't wait,
+// and keeps no reference to their bytes.
+func (l *Lane) Append(writes []*Write) Ticket {
+	if err := l.lock(); err != nil {
+		for _, w := range writes {
+			w.Err = err
+		}
+		return Ticket{}
+	}
+	defer l.mu.Unlock()
+	for run := range slices.Chunk(writes, batchesPerEntry) {
+		l.appendEntry(run)
+	}
+	// A repeated batch waits too: its original may be in any uncommitted entry.
+	return l.ticket()
+}
+
+func (l *Lane) ticket() Ticket {
+	if len(l.pending) == 0 {
+		return Ticket{}
+	}
+	return Ticket{l, l.pending[len(l.pending)-1].done}
+}
+
+func (l *Lane) appendEntry(writes []*Write) {
+	size := 0
+	for _, w := range writes {
+		size += recordHeaderBytes + batchHeaderBytes + len(w.Batch)
+	}
+	now, refusal := l.cfg.Now().UnixMilli(), l.refusal()
+	var f journal.Frame
+	var ends []partitionEnd
+	for _, w := range writes {
+		p := l.served[w.Partition]
+		if !l.admit(p, w, refusal) {
+			continue
+		}
+		if f == nil {
+			f, ends = journal.NewFrame(journal.Changes, size), make([]partitionEnd, 0, len(writes))
+		}
+		var stored storedBatch
+		w.Offset = p.next
+		f, stored = appendBatch(f, p, w.Batch, now, w.Summary.MaxTime(now))
+		l.addBatch(p, stored, l.next)
+		p.written += int64(len(w.Batch))
+		ends = append(ends, partitionEnd{p, p.next})
+	}
+	if f == nil {
+		return
+	}
+	l.submit(f, ends)
+	if l.open.bytes >= l.cfg.FlushBytes || l.open.indexBytes >= maxIndexBytes {
+		l.cutNow()
+	}
+}
+
+func (l *Lane) submit(f journal.Frame, ends []partitionEnd) {
+	l.pending = append(l.pending, &pendingEntry{entry: l.write(l.writer, f), ends: ends, done: make(chan struct{})})
+}
+
+// admit reports whether a write is to be stored, and otherwise sets its outcome.
+func (l *Lane) admit(p *partition, w *Write, refusal error) bool {
+	if p == nil || p.moving || l.closing {
+		w.Err = l.notOwner(w.Partition)
+		return false
+	}
+	from := w.Batch.Producer()
+	known := p.producers[from.ID]
+	offset, repeated, err := known.check(from, w.Batch.Count())
+	switch {
+	case repeated:
+		w.Offset = offset
+	case err != nil:
+		w.Err = fmt.Errorf("%s: %w", l.name(p.key), err)
+	case refusal != nil:
+		w.Err = refusal
+	case p.next+int64(w.Batch.Count())-p.flushed > MaxUnflushed:
+		w.Err = l.pushback(fmt.Sprintf("%s has %d unflushed offsets", l.name(p.key), p.next-p.flushed))
+	case from.ID >= 0 && known == nil && l.producers >= l.maxProducers():
+		w.Err = apierr.New(apierr.Backpressure, "agent %s remembers %d producers of single partitions, all recent; reuse producers, or raise --memory",
+			l.cfg.Self.GetName(), l.producers)
+	default:
+		return true
+	}
+	return false
+}
+
+func (l *Lane) maxProducers() int { return int(l.cfg.MemoryBytes / 32 / producerBytes) }
+
+// refusal says why the lane takes no new batch for now.
+func (l *Lane) refusal() error {
+	name := l.cfg.Self.GetName()
+	if err := l.writer.Stalled(); err != nil {
+		return apierr.New(apierr.NotOwner, "lane %s on agent %s takes no writes: %v", l.tenure.Lane, name, err)
+	}
+	switch {
+	case l.writer.Full():
+		return l.pushback("the journals have used half of --journal-budget, and the other half is kept for repairs")
+	case int64(l.refs)*refBytes >= l.cfg.MemoryBytes/8:
+		return l.pushback(fmt.Sprintf("%d batches are unflushed, which is what --memory allows", l.refs))
+	case l.writer.Backlog() >= l.cfg.MemoryBytes/8:
+		return apierr.New(apierr.Backpressure, "agent %s is pushing back: the journal's disks are slower than the producers", name)
+	}
+	return nil
+}
+
+// pushback is the error for a limit that a flush lifts, so it starts one.
+func (l *Lane) pushback(reason string) error {
+	if len(l.cuts) == 0 && !l.open.empty() {
+		l.cutNow()
+	}
+	l.release()
+	if l.flushErr != nil {
+		reason += fmt.Sprintf("; the flush is failing: %v", l.flushErr)
+	}
+	return apierr.New(apierr.Backpressure, "agent %s is pushing back: %s", l.cfg.Self.GetName(), reason)
+}
+
+func (l *Lane) cutNow() {
+	l.expire(l.cfg.Now().Add(-producerExpiry))
+	if err := l.cut(l.writer); err != nil {
+		l.end(err)
+	}
+}
+
+// onCommit lets readers see, and producers hear of, the entries that a quorum has synced.
+func (l *Lane) onCommit(committed uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.writer == nil || l.sealed || committed <= l.committed {
+		return
+	}
+	l.committed = committed
+	var topic string
+	for len(l.pending) > 0 && l.pending[0].entry < committed {
+		for _, e := range l.pending[0].ends {
+			if e.committed = e.end; e.key.Topic != topic {
+				topic = e.key.Topic
+				l.cfg.OnCommit(topic)
+			}
+		}
+		close(l.pending[0].done)
+		l.pending[0] = nil
+		l.pending = l.pending[1:]
+	}
+	if len(l.cuts) > 0 && l.cuts[0].checkpoint < committed {
+		l.flushable.Ring()
+	}
+}

@@ -1,0 +1,238 @@
+package lane
+
+import (
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/silt/silt/agent/internal/journal"
+	"github.com/silt/silt/internal/storedpb"
+	"github.com/silt/silt/metadata"
+	"github.com/silt/silt/segment"
+)
+
+// contents is a lane's state: what replaying its journal against a view gives. It does no I/O.
+type contents struct {
+	view *metadata.View
+	// placed holds the record of each topic as place last saw it.
+	placed map[string]*storedpb.Topic
+	// served holds the partitions that etcd gives the lane; offered, those that only its journal does.
+	served, offered map[segment.Partition]*partition
+
+	// cuts holds the spans that a checkpoint has ended and that are not flushed, oldest first.
+	cuts []*span
+	open *span
+	// lastFlushed is the checkpoint of the last span flushed. retained is that span, while the lane
+	// still serves it to readers who are just behind.
+	lastFlushed uint64
+	retained    *span
+
+	// next and committed count entries; pending holds the uncommitted ones that somebody waits for.
+	next, committed uint64
+	pending         []*pendingEntry
+	// unsealed is the time of the last entry, unless that is empty.
+	unsealed time.Time
+
+	// refs, producers and rate are sums over the served partitions.
+	refs, producers int
+	rate            float64
+}
+
+// span is the entries between two checkpoints: one flush's worth.
+type span struct {
+	// checkpoint is the entry that ends it. final, if set, is a checkpoint that is in no journal.
+	checkpoint uint64
+	final      journal.Frame
+	bytes      int64
+	// indexBytes bounds what listing its partitions takes in etcd.
+	indexBytes int
+	topics     map[string]bool
+	// since is when it got its first batch, and then when it was flushed.
+	since time.Time
+}
+
+const (
+	// maxIndexBytes, with what one more entry can add, keeps a pack's commit within one transaction.
+	maxIndexBytes     = 768 << 10
+	indexBytesOfRange = 32
+	indexBytesOfTopic = 64
+)
+
+func newContents(first uint64) contents {
+	return contents{
+		placed: map[string]*storedpb.Topic{}, served: map[segment.Partition]*partition{}, offered: map[segment.Partition]*partition{},
+		open: &span{}, next: first,
+	}
+}
+
+func (s *span) empty() bool { return s.indexBytes == 0 }
+
+// dirty notes that the open span has offsets of a partition.
+func (c *contents) dirty(p *partition, bytes int) {
+	s := c.open
+	if s.empty() {
+		s.since, s.topics = time.Now(), map[string]bool{}
+	}
+	s.bytes += int64(bytes)
+	if p.dirtyIn == s {
+		return
+	}
+	p.dirtyIn = s
+	s.indexBytes += indexBytesOfRange
+	if !s.topics[p.key.Topic] {
+		s.topics[p.key.Topic] = true
+		s.indexBytes += indexBytesOfTopic
+	}
+}
+
+func (c *contents) addBatch(p *partition, b storedBatch, entry uint64) {
+	if p.add(b, entry) {
+		c.producers++
+	}
+	c.refs++
+	c.dirty(p, len(b.Batch))
+}
+
+func (c *contents) endSpan(checkpoint uint64) {
+	c.open.checkpoint, c.open.topics = checkpoint, nil
+	c.cuts, c.open = append(c.cuts, c.open), &span{}
+}
+
+// replay applies the next entry of a journal. Its partitions count as offered until place is called.
+func (c *contents) replay(f journal.Frame) error {
+	if len(c.cuts) == 0 && f.Kind() != journal.Checkpoint {
+		return fmt.Errorf("the journal starts at entry %d, which is no checkpoint", f.Entry())
+	}
+	onBatch := func(b storedBatch) error {
+		p := c.offered[b.Partition]
+		if p == nil { // it was created after the checkpoint
+			p = newPartition(b.Partition, b.epoch, b.Batch.BaseOffset())
+			c.offered[p.key] = p
+		}
+		if p.epoch != b.epoch || p.next != b.Batch.BaseOffset() {
+			return fmt.Errorf("%s has a batch at offset %d, epoch %d, after offset %d, epoch %d", p.key, b.Batch.BaseOffset(), b.epoch, p.next, p.epoch)
+		}
+		c.addBatch(p, b, f.Entry())
+		return nil
+	}
+	onState := func(state *storedpb.PartitionState) {
+		p := c.offered[keyOf(state)]
+		if p == nil || p.epoch != state.GetEpoch() {
+			p = newPartition(keyOf(state), state.GetEpoch(), state.GetNext())
+			c.offered[p.key] = p
+		}
+		if p.next < state.GetNext() { // a gap
+			c.dirty(p, 0)
+		}
+		p.next, p.producers = state.GetNext(), producersOf(state)
+	}
+	if err := eachRecord(f.Payload(), onBatch, onState); err != nil {
+		return fmt.Errorf("entry %d: %w", f.Entry(), err)
+	}
+	if c.next = f.Entry() + 1; f.Kind() == journal.Checkpoint {
+		c.endSpan(f.Entry())
+	}
+	return nil
+}
+
+// place serves exactly the partitions that a view gives the lane. With partial set, the journal
+// need not account for them: one that it knows nothing current of starts at the bucket's end.
+func (c *contents) place(v *metadata.View, lane string, partial bool, changed func(topicID string)) error {
+	stale := map[string]bool{}
+	for id, record := range c.placed {
+		if t := v.Topics[id]; t == nil || t.Topic != record {
+			stale[id] = true
+			delete(c.placed, id)
+		}
+	}
+	for id, t := range v.Topics {
+		if c.placed[id] == nil {
+			stale[id], c.placed[id] = true, t.Topic
+		}
+	}
+	first := c.view == nil
+	if c.view = v; len(stale) == 0 && !first {
+		return nil
+	}
+	maps.DeleteFunc(c.served, func(key segment.Partition, p *partition) bool {
+		t := v.Topics[key.Topic]
+		return t == nil || t.GetEpochs()[key.Index] != p.epoch
+	})
+	for t, index := range v.PartitionsOf(lane) {
+		if key := (segment.Partition{Topic: t.GetId(), Index: index}); stale[key.Topic] && c.served[key] == nil {
+			p, err := takeUp(c.offered[key], key, t.GetEpochs()[index], t.Flushed(index), partial)
+			if err != nil {
+				return fmt.Errorf("%s: %w", Describe(v, key), err)
+			}
+			c.served[key] = p
+		}
+	}
+	maps.DeleteFunc(c.offered, func(key segment.Partition, p *partition) bool {
+		t := v.Topics[key.Topic]
+		return t == nil || key.Index >= t.Partitions() || t.GetEpochs()[key.Index] >= p.epoch
+	})
+	c.recount()
+	for id := range stale {
+		changed(id)
+	}
+	return nil
+}
+
+// takeUp returns the state to serve a partition from, given the journal's and what etcd says.
+func takeUp(p *partition, key segment.Partition, epoch int32, flushed int64, partial bool) (*partition, error) {
+	switch {
+	case p != nil && p.epoch == epoch && p.held <= flushed && flushed <= p.next:
+		p.batches = p.between(flushed, p.next)
+		p.held, p.flushed, p.committed = flushed, flushed, p.next
+		return p, nil
+	case partial || p == nil && epoch == 1 && flushed == 0:
+		return newPartition(key, epoch, flushed), nil
+	case p == nil || p.epoch != epoch:
+		return nil, fmt.Errorf("the journal has no state for its epoch %d", epoch)
+	}
+	return nil, fmt.Errorf("the journal has offsets %d to %d, but etcd says that the bucket ends at %d; is it an old etcd?", p.held, p.next, flushed)
+}
+
+func (c *contents) recount() {
+	c.refs, c.producers, c.rate = 0, 0, 0
+	for _, p := range c.served {
+		c.refs, c.producers, c.rate = c.refs+len(p.batches), c.producers+len(p.producers), c.rate+p.rate
+	}
+}
+
+// expire forgets the producers that have sent nothing since a time.
+func (c *contents) expire(before time.Time) {
+	for _, p := range c.served {
+		maps.DeleteFunc(p.producers, func(_ int64, producer *producer) bool { return producer.lastTime < before.UnixMilli() })
+	}
+	c.recount()
+}
+
+func (c *contents) checkpoint() (journal.Frame, error) {
+	states := make([]*storedpb.PartitionState, 0, len(c.served)+len(c.offered))
+	for _, partitions := range []map[segment.Partition]*partition{c.served, c.offered} {
+		for _, p := range partitions {
+			states = append(states, p.state())
+		}
+	}
+	return stateFrame(journal.Checkpoint, states)
+}
+
+// cut ends the open span with a checkpoint.
+func (c *contents) cut(w *journal.Writer) error {
+	f, err := c.checkpoint()
+	if err == nil {
+		c.endSpan(c.write(w, f))
+	}
+	return err
+}
+
+// write appends an entry, and returns its number.
+func (c *contents) write(w *journal.Writer, f journal.Frame) uint64 {
+	if c.unsealed = (time.Time{}); len(f.Payload()) > 0 {
+		c.unsealed = time.Now()
+	}
+	entry := w.Append(f)
+	c.next = entry + 1
+	return entry
+}

@@ -1,0 +1,98 @@
+// Package rpc is the door for the silt.v1 API: Connect, gRPC and gRPC-Web, with reflection and health.
+package rpc
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"connectrpc.com/connect"
+	"connectrpc.com/grpchealth"
+	"connectrpc.com/grpcreflect"
+
+	"github.com/silt/silt/agent/internal/core"
+	"github.com/silt/silt/internal/wire"
+	api "github.com/silt/silt/proto/silt/v1/siltv1connect"
+)
+
+const maxRequestBytes = 64 << 20
+
+var services = []string{api.LogServiceName, api.TopicServiceName, api.GroupServiceName, api.ClusterServiceName}
+
+type door struct {
+	core *core.Core
+	// open ends when streams should wind up.
+	open    context.Context
+	mux     *http.ServeMux
+	options connect.HandlerOption
+}
+
+// Mount adds the API and the health checks to a mux. Streams end when open does.
+func Mount(open context.Context, mux *http.ServeMux, c *core.Core) {
+	d := &door{core: c, open: open, mux: mux, options: connect.WithHandlerOptions(
+		connect.WithCodec(wire.Proto), connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
+		connect.WithReadMaxBytes(maxRequestBytes),
+		// Batches are compressed already, so requests may be gzipped but responses never are.
+		connect.WithCompressMinBytes(1<<30),
+	)}
+	unary(d, api.LogServiceProduceProcedure, c.Produce)
+	unary(d, api.LogServiceReadProcedure, c.Read)
+	unary(d, api.LogServiceSeekProcedure, c.Seek)
+	mux.Handle(api.LogServiceAppendProcedure, connect.NewBidiStreamHandler(api.LogServiceAppendProcedure, d.append, d.options))
+	mux.Handle(api.LogServiceFetchProcedure, connect.NewServerStreamHandlerSimple(api.LogServiceFetchProcedure, d.fetch, d.options))
+
+	unary(d, api.TopicServiceCreateTopicProcedure, c.CreateTopic)
+	unary(d, api.TopicServiceEditTopicProcedure, c.EditTopic)
+	unary(d, api.TopicServiceDeleteTopicProcedure, c.DeleteTopic)
+	unary(d, api.TopicServiceListTopicsProcedure, c.ListTopics)
+	unary(d, api.TopicServiceDescribeTopicProcedure, c.DescribeTopic)
+	unary(d, api.TopicServiceRouteTopicProcedure, c.RouteTopic)
+
+	unary(d, api.GroupServiceJoinProcedure, c.Join)
+	unary(d, api.GroupServiceCommitProcedure, c.Commit)
+	unary(d, api.GroupServiceGetCursorsProcedure, c.GetCursors)
+
+	unary(d, api.ClusterServiceStatusProcedure, c.Status)
+	unary(d, api.ClusterServiceFlushProcedure, c.Flush)
+	unary(d, api.ClusterServiceDrainProcedure, c.Drain)
+	unary(d, api.ClusterServiceAbandonProcedure, c.Abandon)
+
+	reflector := grpcreflect.NewStaticReflector(append(slices.Clone(services), grpchealth.HealthV1ServiceName)...)
+	mux.Handle(grpcreflect.NewHandlerV1(reflector, connect.WithReadMaxBytes(1<<20)))
+	mux.Handle(grpcreflect.NewHandlerV1Alpha(reflector, connect.WithReadMaxBytes(1<<20)))
+	mux.Handle(grpchealth.NewHandler(d, connect.WithReadMaxBytes(1<<20)))
+	mux.HandleFunc("GET /healthz", probe(func() error { return context.Cause(c.Life()) }))
+	mux.HandleFunc("GET /readyz", probe(c.Ready))
+}
+
+func unary[Request, Response any](d *door, procedure string, call func(context.Context, *Request) (*Response, error)) {
+	d.mux.Handle(procedure, connect.NewUnaryHandlerSimple(procedure, func(ctx context.Context, request *Request) (*Response, error) {
+		response, err := call(ctx, request)
+		if err != nil {
+			return nil, wire.ToConnect(err)
+		}
+		return response, nil
+	}, d.options))
+}
+
+// Check answers gRPC health checks: every service is serving when the agent can take writes.
+func (d *door) Check(_ context.Context, request *grpchealth.CheckRequest) (*grpchealth.CheckResponse, error) {
+	switch {
+	case request.Service != "" && !slices.Contains(services, request.Service):
+		return nil, connect.NewError(connect.CodeNotFound, fmt.Errorf("there is no service %q", request.Service))
+	case d.core.Ready() != nil:
+		return &grpchealth.CheckResponse{Status: grpchealth.StatusNotServing}, nil
+	}
+	return &grpchealth.CheckResponse{Status: grpchealth.StatusServing}, nil
+}
+
+func probe(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = fmt.Fprintln(w, "ok")
+	}
+}
