@@ -1,0 +1,173 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"net/netip"
+	"runtime/debug"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/silt/silt/agent"
+)
+
+// stopTimeout is how long an agent gets to hand off. After that a takeover is the quicker way.
+const stopTimeout = 10 * time.Second
+
+type serveOptions struct {
+	agent    agent.Config
+	replicas countValue
+	logLevel string
+	pprof    string
+	config   string
+}
+
+func (o *serveOptions) define(flags *pflag.FlagSet) {
+	c := &o.agent
+	flags.StringVar(&c.DataDir, "data", "./silt-data", "`DIR` for the journal")
+	flags.StringVar(&c.Listen, "listen", defaultAddress, "`ADDRESS` for clients, peers, health checks and metrics")
+	flags.StringVar(&c.Advertise, "advertise", "", "`ADDRESS` at which others reach this agent, if not --listen")
+	flags.StringVar(&c.Name, "name", "", "this agent's `NAME`, unique in the cluster")
+	flags.StringVar(&c.Zone, "zone", "", "this agent's `ZONE`; copies go to different ones")
+	flags.StringSliceVar(&c.Etcd, "etcd", nil, "etcd's `URLS`, comma-separated; without it etcd is embedded")
+	flags.StringVar(&c.EtcdPrefix, "etcd-prefix", "", "`PREFIX` of this cluster's keys, to share an etcd")
+	flags.BoolVar(&c.NoEtcdCompaction, "no-etcd-compaction", false, "leave compacting etcd's history to its operator")
+	flags.StringVar(&c.Bucket, "bucket", "", "`LOCATION` of the data: s3://BUCKET/PREFIX or a folder; needed with --etcd")
+	flags.StringVar(&c.S3.Endpoint, "s3-endpoint", "", "`URL` of an S3 service other than Amazon's")
+	flags.StringVar(&c.S3.Region, "s3-region", "", "the bucket's `REGION`, if not AWS_REGION")
+	flags.BoolVar(&c.S3.InstanceRole, "s3-instance-role", false, "use the machine's role when there are no AWS_* keys")
+	flags.Var(&o.replicas, "replicas", "copies of the journal: 1, 3 or 5 (default 3 with --etcd, else 1)")
+	flags.Var(newDuration(&c.FlushInterval, 10*time.Second), "flush-interval", "longest wait before records go to the bucket")
+	flags.Var(newSize(&c.FlushBytes, 64<<20), "flush-bytes", "flush sooner once this much is waiting")
+	flags.Var(newSize(&c.JournalBudget, 8<<30), "journal-budget", "disk space for journals")
+	flags.Var(newSize(&c.Memory, 1<<30), "memory", "memory budget, and Go's soft limit unless GOMEMLIMIT is set")
+	flags.StringVar(&o.logLevel, "log-level", "info", "least `LEVEL` to log: debug, info, warn or error")
+	flags.StringVar(&o.pprof, "pprof", "", "serve Go profiles at this loopback `ADDRESS`")
+	flags.StringVar(&o.config, "config", "", "YAML `FILE` whose keys are these flags' names")
+	flags.VisitAll(func(f *pflag.Flag) { fromEnvironment(flags, f.Name) })
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	var o serveOptions
+	cmd := &cobra.Command{
+		Use: "serve", Short: "Run an agent", Args: arguments(0, 0),
+		Long: `Run an agent. Without --etcd it is a whole cluster: it embeds etcd, keeps one copy of its
+journal, and has its bucket in a folder under --data.
+
+A flag wins over its variable, and that over --config. S3 keys come from the AWS_* variables
+or files. On SIGTERM or SIGINT the agent takes up to 10 s to hand off its partitions.`,
+		Example: `  silt serve
+  silt serve --name a1 --zone a --data /var/lib/silt --etcd http://127.0.0.1:2379 --bucket s3://logs/prod
+  silt serve --config silt.yaml`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if o.config != "" {
+				if err := applyConfigFile(cmd.Flags(), o.config); err != nil {
+					return err
+				}
+			}
+			return a.serve(cmd.Context(), o)
+		},
+	}
+	o.define(cmd.Flags())
+	return cmd
+}
+
+func (a *app) logger(level slog.Level) *slog.Logger {
+	if a.json {
+		return slog.New(slog.NewJSONHandler(a.stderr, &slog.HandlerOptions{Level: level}))
+	}
+	return slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
+}
+
+func (a *app) serve(ctx context.Context, o serveOptions) error {
+	var level slog.Level
+	if level.UnmarshalText([]byte(o.logLevel)) != nil {
+		return usagef("--log-level is %q; want debug, info, warn or error", o.logLevel)
+	}
+	log := a.logger(level)
+	o.agent.Replicas, o.agent.Logger = int(o.replicas), log
+	if err := o.agent.Validate(); err != nil {
+		return usagef("%w", err)
+	}
+	if a.getenv("GOMEMLIMIT") == "" {
+		defer debug.SetMemoryLimit(debug.SetMemoryLimit(o.agent.Memory))
+	}
+	if o.pprof != "" {
+		stop, err := serveProfiles(o.pprof, log)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+
+	running, err := agent.Start(ctx, o.agent)
+	if err != nil {
+		return err
+	}
+	waiting, stopWaiting := context.WithCancel(ctx)
+	defer stopWaiting()
+	go func() {
+		if running.WaitReady(waiting) == nil {
+			log.Info("ready", "address", running.Addr())
+		}
+	}()
+	var failure error
+	select {
+	case failure = <-running.Failed():
+	case <-ctx.Done():
+		log.Info("stopping")
+	}
+	stopWaiting()
+
+	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
+	defer cancel()
+	err = running.Stop(stopping)
+	switch {
+	case failure != nil:
+		return statusError{exitFailed, fmt.Errorf("the agent stopped: %w", failure)}
+	case err != nil && stopping.Err() != nil:
+		log.Warn("the handoff didn't finish in time; nothing is lost: another agent takes over, or this one when it is restarted, so keep its data folder",
+			"limit", stopTimeout, "cause", err)
+		return nil
+	}
+	return err
+}
+
+// checkLoopback keeps profiles, which show memory and stacks to anyone who asks, on this machine.
+func checkLoopback(address string) error {
+	host, _, _ := net.SplitHostPort(address) // Without a port the host is empty, and refused.
+	if ip, err := netip.ParseAddr(host); host == "localhost" || err == nil && ip.IsLoopback() {
+		return nil
+	}
+	return usagef("--pprof is %q; want a loopback address, such as 127.0.0.1:6060", address)
+}
+
+func serveProfiles(address string, log *slog.Logger) (stop func(), err error) {
+	if err := checkLoopback(address); err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("--pprof: %w", err)
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("/debug/pprof/", pprof.Index)
+	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
+	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	go func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			log.Warn("profiles are no longer served", "cause", err)
+		}
+	}()
+	log.Info("serving profiles", "url", "http://"+listener.Addr().String()+"/debug/pprof/")
+	return func() { _ = server.Close() }, nil
+}

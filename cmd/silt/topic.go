@@ -1,0 +1,214 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/silt/silt/client"
+)
+
+const maxRecordLimit = 16 << 20
+
+type topicJSON struct {
+	Name           string `json:"name"`
+	ID             string `json:"id"`
+	Partitions     int32  `json:"partitions"`
+	MaxRecordBytes int32  `json:"max_record_bytes"`
+}
+
+type partitionJSON struct {
+	Partition int32     `json:"partition"`
+	Start     int64     `json:"start"`
+	Flushed   int64     `json:"flushed"`
+	Archived  int64     `json:"archived"`
+	End       *int64    `json:"end"`
+	Owner     string    `json:"owner"`
+	Gaps      []gapJSON `json:"gaps"`
+}
+
+type gapJSON struct {
+	Start  int64     `json:"start"`
+	End    int64     `json:"end"`
+	Reason string    `json:"reason"`
+	Time   time.Time `json:"time"`
+}
+
+func (a *app) topicCommand() *cobra.Command {
+	return group("topic", "Create, inspect and delete topics", "  silt topic create orders --partitions 12\n  silt topic describe orders",
+		a.topicCreateCommand(), a.topicEditCommand(), a.topicListCommand(), a.topicDescribeCommand(), a.topicRemoveCommand())
+}
+
+// settingsCommand makes cmd a command that sends a topic's settings with apply.
+func (a *app) settingsCommand(cmd *cobra.Command, verb string, apply func(*client.Client, context.Context, string, client.TopicSettings) (client.Topic, error)) *cobra.Command {
+	var partitions countValue
+	var maxRecord int64
+	cmd.Args = arguments(1, 1)
+	cmd.Flags().Var(&partitions, "partitions", "number of partitions, at most 10,000; a new topic has 1")
+	cmd.Flags().Var(newSize(&maxRecord, 0), "max-record", "limit on a record's key, value and headers, at most 16MiB; a new topic has 1MiB")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if maxRecord > maxRecordLimit {
+			return usagef("--max-record is %d bytes; the limit is %s", maxRecord, sizeText(maxRecordLimit))
+		}
+		return nil
+	}
+	return a.withClient(cmd, func(ctx context.Context, c *client.Client, args []string) error {
+		topic, err := apply(c, ctx, args[0], client.TopicSettings{Partitions: int32(partitions), MaxRecordBytes: int32(maxRecord)})
+		if err != nil {
+			return err
+		}
+		return a.done(topicJSON(topic), "%s topic %s: %s, records of up to %s.",
+			verb, topic.Name, count(topic.Partitions, "partition"), sizeText(int64(topic.MaxRecordBytes)))
+	})
+}
+
+func (a *app) topicCreateCommand() *cobra.Command {
+	return a.settingsCommand(&cobra.Command{
+		Use: "create TOPIC", Short: "Create a topic",
+		Long:    "Create a topic. A name is up to 249 of a-z, A-Z, 0-9, '.', '_' and '-'.",
+		Example: "  silt topic create orders --partitions 12 --max-record 4MiB",
+	}, "Created", (*client.Client).CreateTopic)
+}
+
+func (a *app) topicEditCommand() *cobra.Command {
+	cmd := a.settingsCommand(&cobra.Command{
+		Use: "edit TOPIC", Short: "Change a topic's settings",
+		Long:    "Change a topic's settings. Partitions can only be added, which changes where keys go from then on.",
+		Example: "  silt topic edit orders --partitions 24",
+	}, "Changed", (*client.Client).EditTopic)
+	cmd.MarkFlagsOneRequired("partitions", "max-record")
+	return cmd
+}
+
+func (a *app) topicListCommand() *cobra.Command {
+	return a.withClient(&cobra.Command{
+		Use: "ls", Aliases: []string{"list"}, Short: "List the topics", Example: "  silt topic ls --json", Args: arguments(0, 0),
+	}, func(ctx context.Context, c *client.Client, _ []string) error {
+		topics, err := c.Topics(ctx)
+		if err != nil {
+			return err
+		}
+		list := []topicJSON{}
+		var t table
+		t.row("NAME", "PARTITIONS", "MAX RECORD")
+		for _, topic := range topics {
+			list = append(list, topicJSON(topic))
+			t.row(topic.Name, topic.Partitions, sizeText(int64(topic.MaxRecordBytes)))
+		}
+		if a.json || len(topics) == 0 {
+			return a.done(list, "There are no topics. Create one with: silt topic create NAME")
+		}
+		return a.printTable(&t)
+	})
+}
+
+func (a *app) topicDescribeCommand() *cobra.Command {
+	return a.withClient(&cobra.Command{
+		Use: "describe TOPIC", Short: "Show a topic's offsets, owners and gaps", Args: arguments(1, 1),
+		Long: `Show a topic's offsets, owners and gaps. Ends are exclusive: the records before FLUSHED are in
+the bucket, and END is the offset of the next record. It is unknown while no owner can vouch for it.`,
+		Example: "  silt topic describe orders --json | jq '[.partitions[].end] | add'",
+	}, func(ctx context.Context, c *client.Client, args []string) error {
+		status, err := c.DescribeTopic(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		if a.json {
+			return a.printJSON(describeJSON(status))
+		}
+		return a.printTable(describeTable(status))
+	})
+}
+
+func describeJSON(status client.TopicStatus) any {
+	out := struct {
+		topicJSON
+		Partitions []partitionJSON `json:"partitions"`
+	}{topicJSON: topicJSON(status.Topic)}
+	for _, p := range status.Partitions {
+		gaps := []gapJSON{}
+		for _, g := range p.Gaps {
+			gaps = append(gaps, gapJSON(g))
+		}
+		out.Partitions = append(out.Partitions, partitionJSON{p.Partition, p.Start, p.Flushed, p.Archived, p.End, p.Owner, gaps})
+	}
+	return out
+}
+
+func describeTable(status client.TopicStatus) *table {
+	var t table
+	t.row("Topic:", status.Topic.Name)
+	t.row("Id:", status.Topic.ID)
+	t.row("Max record:", sizeText(int64(status.Topic.MaxRecordBytes)))
+	t.row()
+	t.row("PARTITION", "START", "FLUSHED", "END", "OWNER")
+	for _, p := range status.Partitions {
+		var end any = "unknown"
+		if p.End != nil {
+			end = *p.End
+		}
+		t.row(p.Partition, p.Start, p.Flushed, end, orDash(p.Owner))
+	}
+	for _, p := range status.Partitions {
+		for _, g := range p.Gaps {
+			t.row("Gap in " + gapText(p.Partition, g))
+		}
+	}
+	return &t
+}
+
+func gapText(partition int32, g client.Gap) string {
+	return fmt.Sprintf("partition %d: offsets %d to %d were given up at %s (%s); records acknowledged there are lost",
+		partition, g.Start, g.End-1, g.Time.UTC().Format(time.RFC3339), g.Reason)
+}
+
+func (a *app) topicRemoveCommand() *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use: "rm TOPIC", Aliases: []string{"delete"}, Short: "Delete a topic with its records and cursors",
+		Example: "  silt topic rm orders --yes", Args: arguments(1, 1),
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask")
+	return a.withClient(cmd, func(ctx context.Context, c *client.Client, args []string) error {
+		if !yes {
+			if _, err := c.Topic(ctx, args[0]); err != nil {
+				return err
+			}
+			if err := a.confirm(ctx, fmt.Sprintf("Delete topic %s, with its records and cursors?", args[0])); err != nil {
+				return err
+			}
+		}
+		if err := c.DeleteTopic(ctx, args[0]); err != nil {
+			return err
+		}
+		return a.done(map[string]any{"name": args[0], "deleted": true}, "Deleted topic %s.", args[0])
+	})
+}
+
+// confirm asks before data is destroyed. With nobody to ask, it refuses.
+func (a *app) confirm(ctx context.Context, question string) error {
+	if !a.stdinIsTerminal {
+		return statusError{exitRefused, errors.New("this deletes data, and there is no terminal to ask on; add --yes")}
+	}
+	if _, err := fmt.Fprintf(a.stderr, "%s [y/N] ", question); err != nil {
+		return statusError{exitRefused, errors.New("this deletes data, and the question can't be shown; add --yes")}
+	}
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(a.stdin).ReadString('\n') // No answer is no.
+		answers <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case answer := <-answers:
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+	}
+	return statusError{exitRefused, errors.New("nothing was deleted")}
+}
