@@ -28,7 +28,6 @@ const (
 	sectionCheckpoint
 	sectionTopics
 	sectionRuns
-	sectionLimit
 
 	flagMustUnderstand = 1
 
@@ -82,7 +81,7 @@ func ParseIndex(ref PackRef, tail []byte) (*Index, error) {
 	if err != nil {
 		return nil, err
 	}
-	sections, err := splitSections(data)
+	sections, err := splitSections(data, sectionRuns)
 	if err != nil {
 		return nil, err
 	}
@@ -90,10 +89,8 @@ func ParseIndex(ref PackRef, tail []byte) (*Index, error) {
 	ix.Blocks = parseBlocks(&sections[sectionBlocks], 0)
 	ix.checkpoint = parseBlocks(&sections[sectionCheckpoint], blocksEnd(ix.Blocks, 0))
 	ix.Runs = parseRuns(&sections[sectionRuns], parseTopics(&sections[sectionTopics]), len(ix.Blocks))
-	for kind, f := range sections {
-		if f.bad || len(f.data) > 0 {
-			return nil, corrupt("section %d of its index is malformed", kind)
-		}
+	if err := checkConsumed(sections); err != nil {
+		return nil, err
 	}
 	if offset, size := ix.CheckpointRange(); offset+size > ref.Size-ref.IndexBytes {
 		return nil, corrupt("its index lists %d bytes of blocks, and there is room for %d", offset+size, ref.Size-ref.IndexBytes)
@@ -104,11 +101,13 @@ func ParseIndex(ref PackRef, tail []byte) (*Index, error) {
 	return ix, nil
 }
 
-func splitSections(data []byte) (sections [sectionLimit]fields, err error) {
+// splitSections returns the bodies of the sections of types 1 to last, by type. Each must be there.
+func splitSections(data []byte, last int64) ([]fields, error) {
+	sections := make([]fields, last+1)
 	for f := (fields{data: data}); len(f.data) > 0; {
 		kind, flags := f.upTo(math.MaxInt64), f.upTo(math.MaxInt64)
 		body := f.take(f.upTo(maxIndexBytes))
-		known := kind >= sectionCluster && kind < sectionLimit
+		known := kind >= 1 && kind <= last
 		switch {
 		case f.bad:
 			return sections, corrupt("a section of its index is cut short")
@@ -121,12 +120,22 @@ func splitSections(data []byte) (sections [sectionLimit]fields, err error) {
 			sections[kind].data = body
 		}
 	}
-	for kind := sectionCluster; kind < sectionLimit; kind++ {
+	for kind := 1; kind < len(sections); kind++ {
 		if sections[kind].data == nil {
 			return sections, corrupt("its index lacks section %d", kind)
 		}
 	}
 	return sections, nil
+}
+
+// checkConsumed reports whether every section was parsed exactly to its end.
+func checkConsumed(sections []fields) error {
+	for kind, f := range sections {
+		if f.bad || len(f.data) > 0 {
+			return corrupt("section %d of its index is malformed", kind)
+		}
+	}
+	return nil
 }
 
 func parseBlocks(f *fields, offset int64) []Block {

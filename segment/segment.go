@@ -4,7 +4,12 @@
 //
 //	| block ... | checkpoint block ... | index | footer |
 //
-// Checksums form a chain: a PackRef holds the index's, and the index holds each block's.
+// A segment is a Parquet file of one partition's rows, and a manifest lists segments or manifests.
+//
+//	| "PAR1" | row group ... | key filters | footer |
+//
+// Checksums form chains. A PackRef holds the index's, and the index each block's. A Tree holds its
+// root's, a manifest those of its entries, and a segment's footer each row group's.
 package segment
 
 import (
@@ -20,9 +25,9 @@ import (
 
 var (
 	// ErrCorrupt is wrapped by errors about bytes that fail a checksum or make no sense.
-	ErrCorrupt = errors.New("corrupt pack")
+	ErrCorrupt = errors.New("corrupt object")
 	// ErrUnsupported is wrapped by errors about a version or a feature that this build can't read.
-	ErrUnsupported = errors.New("unsupported pack")
+	ErrUnsupported = errors.New("unsupported object")
 )
 
 // Partition identifies a partition. Topic is the topic's id as canonical UUID text.

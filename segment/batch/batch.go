@@ -110,6 +110,9 @@ func (b Batch) Count() int32 { return int32(be.Uint32(b[atCount:])) }
 // Codec returns how the records are compressed.
 func (b Batch) Codec() Codec { return Codec(b.attributes() & attrCodec) }
 
+// Attributes returns the batch's attributes without the codec.
+func (b Batch) Attributes() int16 { return int16(b.attributes() &^ attrCodec) }
+
 // LeaderEpoch returns what SetLeaderEpoch stamped, or what the producer sent.
 func (b Batch) LeaderEpoch() int32 { return int32(be.Uint32(b[atLeaderEpoch:])) }
 

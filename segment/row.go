@@ -1,0 +1,33 @@
+package segment
+
+import "github.com/silt/silt/segment/batch"
+
+// Row is a record with what its batch and its agent said of it: one row of a segment.
+type Row struct {
+	batch.Record
+	AppendTime  int64
+	Producer    batch.Producer // With this record's own sequence; batch.NoProducer if it has none.
+	LeaderEpoch int32          // -1 if it has none.
+	Attributes  int16          // Those of its batch, without the codec.
+}
+
+// Time returns the producer's timestamp, or the append time where that is missing.
+func (r *Row) Time() int64 {
+	if r.Timestamp == batch.NoTimestamp {
+		return r.AppendTime
+	}
+	return r.Timestamp
+}
+
+// EachRow calls visit with each record of b until it returns false. A row's Headers last only
+// for that visit, and its bytes until the decoder's next call.
+func EachRow(d *batch.Decoder, b batch.Batch, appendTime int64, visit func(Row) bool) error {
+	base, first := b.BaseOffset(), b.Producer()
+	row := Row{AppendTime: appendTime, Producer: first, LeaderEpoch: b.LeaderEpoch(), Attributes: b.Attributes()}
+	return d.Each(b, func(r batch.Record) bool {
+		if row.Record = r; first != batch.NoProducer {
+			row.Producer.Sequence = batch.NextSequence(first.Sequence, int32(r.Offset-base))
+		}
+		return visit(row)
+	})
+}
