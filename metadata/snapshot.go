@@ -1,0 +1,150 @@
+package metadata
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/silt/silt/internal/storedpb"
+	"github.com/silt/silt/metadata/kv"
+)
+
+// Image is what a snapshot holds: the cluster's keys at one revision, less those that describe its
+// machines, its secret and its garbage.
+type Image struct {
+	View *View
+	// Pairs are in key order.
+	Pairs []kv.Pair
+}
+
+// GroupCursors is a group's next offset in each partition of one topic that it has committed.
+type GroupCursors struct {
+	Group, TopicID string
+	Offsets        map[int32]int64
+}
+
+// NewImage reads the pairs of a snapshot.
+func NewImage(pairs []kv.Pair, revision int64) (*Image, error) {
+	v, err := viewOf(pairs, revision)
+	if err != nil {
+		return nil, err
+	}
+	if v.Cluster == nil {
+		return nil, errors.New("it holds no cluster")
+	}
+	return &Image{View: v, Pairs: pairs}, nil
+}
+
+func viewOf(pairs []kv.Pair, revision int64) (*View, error) {
+	var events []kv.Event
+	for _, pair := range pairs {
+		if strings.HasPrefix(pair.Key, mapPrefix) {
+			events = append(events, kv.Event{Pair: pair})
+		}
+	}
+	return emptyView().apply(events, revision)
+}
+
+// Cursors returns every group's cursors, by group name and topic id.
+func (m *Image) Cursors() ([]GroupCursors, error) {
+	names := map[string]string{}
+	offsets := map[[2]string]map[int32]int64{}
+	for _, pair := range m.Pairs {
+		var err error
+		switch parts := strings.Split(pair.Key, "/"); {
+		case strings.HasPrefix(pair.Key, groupKey("")):
+			group := &storedpb.Group{}
+			err = storedpb.Unseal(pair.Value, group)
+			names[group.GetId()] = group.GetName()
+		case len(parts) == 5 && strings.HasPrefix(pair.Key, topicCursorsPrefix(parts[1])):
+			chunk, id := &storedpb.Cursors{}, [2]string{parts[2], parts[1]}
+			if err = storedpb.Unseal(pair.Value, chunk); offsets[id] == nil {
+				offsets[id] = map[int32]int64{}
+			}
+			maps.Copy(offsets[id], chunk.GetOffsets())
+		}
+		if err != nil {
+			return nil, fmt.Errorf("key %s can't be read: %w", pair.Key, err)
+		}
+	}
+	var all []GroupCursors
+	for id, cursors := range offsets {
+		all = append(all, GroupCursors{Group: names[id[0]], TopicID: id[1], Offsets: cursors})
+	}
+	slices.SortFunc(all, func(a, b GroupCursors) int {
+		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.TopicID, b.TopicID))
+	})
+	return all, nil
+}
+
+// Keys that no snapshot holds, beside the agents, the head and the garbage.
+//
+//	map/keeper    Keeper
+//	disks/DISK    Agent: the last to run on a disk that may hold journals
+//	restoring     Restoring
+const (
+	keeperKey    = "map/keeper"
+	disksPrefix  = "disks/"
+	restoringKey = "restoring"
+)
+
+// State is all of etcd at one revision.
+type State struct {
+	Image
+	Keeper *storedpb.Keeper
+	// Garbage is in the order of its making.
+	Garbage []Garbage
+}
+
+// ReadState reads every key. It fails if any that decides what may be deleted can't be read, or if
+// etcd has gone back.
+func (s *Store) ReadState(ctx context.Context) (*State, error) {
+	floor, known := s.head.Load(), s.View()
+	pairs, revision, err := s.scan(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	v, err := viewOf(pairs, revision)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.observeHead(v.Head, floor); err != nil {
+		return nil, err
+	}
+	if err := checkSuccessor(known, v); err != nil {
+		return nil, s.fail(err)
+	}
+	state := &State{Image: Image{View: v}, Keeper: &storedpb.Keeper{}}
+	for _, pair := range pairs {
+		if err := state.add(pair); err != nil {
+			return nil, fmt.Errorf("etcd key %s can't be read: %w", pair.Key, err)
+		}
+	}
+	slices.SortStableFunc(state.Garbage, func(a, b Garbage) int { return cmp.Compare(a.Revision, b.Revision) })
+	return state, context.Cause(s.life)
+}
+
+func (s *State) add(pair kv.Pair) (err error) {
+	switch key := pair.Key; {
+	case key == keeperKey:
+		return storedpb.Unseal(pair.Value, s.Keeper)
+	case key == headKey || key == restoringKey || strings.HasPrefix(key, agentsPrefix) || strings.HasPrefix(key, disksPrefix):
+		return nil
+	case strings.HasPrefix(key, garbagePrefix):
+		garbage := Garbage{Garbage: &storedpb.Garbage{}, Revision: pair.Revision, key: key}
+		s.Garbage = append(s.Garbage, garbage)
+		return storedpb.Unseal(pair.Value, garbage.Garbage)
+	case key == clusterKey:
+		cluster := proto.CloneOf(s.View.Cluster)
+		cluster.PeerSecret = nil
+		pair.Value, err = storedpb.Seal(cluster)
+	}
+	s.Pairs = append(s.Pairs, pair)
+	return err
+}
