@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"github.com/silt/silt/internal/apierr"
 	siltv1 "github.com/silt/silt/proto/silt/v1"
 )
@@ -15,6 +17,10 @@ type Topic struct {
 	ID             string
 	Partitions     int32
 	MaxRecordBytes int32
+	// Retention and RetentionBytes are 0 where there is no limit.
+	Retention      time.Duration
+	RetentionBytes int64
+	Compact        bool
 }
 
 // TopicSettings holds what a call sets. A zero field keeps its value, or takes its default.
@@ -23,6 +29,12 @@ type TopicSettings struct {
 	Partitions int32
 	// MaxRecordBytes limits key, value and headers together: 1 MiB by default, at most 16 MiB.
 	MaxRecordBytes int32
+	// Retention is how long a record is kept after it was appended. 0, the default, is forever.
+	Retention *time.Duration
+	// RetentionBytes is how much of its newest segments each partition keeps. 0, the default, is all.
+	RetentionBytes *int64
+	// Compact keeps only the newest record of each key. A nil Value deletes its key.
+	Compact *bool
 }
 
 // TopicStatus is a topic with the state of its partitions.
@@ -50,11 +62,17 @@ type Gap struct {
 }
 
 func topicFromProto(t *siltv1.Topic) Topic {
-	return Topic{Name: t.GetName(), ID: t.GetId(), Partitions: t.GetPartitions(), MaxRecordBytes: t.GetMaxRecordBytes()}
+	return Topic{
+		Name: t.GetName(), ID: t.GetId(), Partitions: t.GetPartitions(), MaxRecordBytes: t.GetMaxRecordBytes(),
+		Retention: t.GetRetention().AsDuration(), RetentionBytes: t.GetRetentionBytes(), Compact: t.GetCompact(),
+	}
 }
 
 func (s TopicSettings) proto() *siltv1.TopicSettings {
-	var out siltv1.TopicSettings
+	out := siltv1.TopicSettings{RetentionBytes: s.RetentionBytes, Compact: s.Compact}
+	if s.Retention != nil {
+		out.Retention = durationpb.New(*s.Retention)
+	}
 	if s.Partitions != 0 {
 		out.Partitions = &s.Partitions
 	}

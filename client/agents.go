@@ -228,6 +228,10 @@ func (e endpoint) cluster() siltv1connect.ClusterServiceClient {
 	return service(e, siltv1connect.NewClusterServiceClient)
 }
 
+func (e endpoint) archive() siltv1connect.ArchiveServiceClient {
+	return service(e, siltv1connect.NewArchiveServiceClient)
+}
+
 // connect opens a connection for one stream, to the first of addresses that answers, and closes
 // it when ctx ends. A stream has its own because closing it is the only sure way to free a write
 // that is blocked on a frozen agent, and so that a full window holds up nothing else.

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/silt/silt/client/internal/selection"
 	siltv1 "github.com/silt/silt/proto/silt/v1"
 )
 
@@ -32,13 +33,13 @@ func (n stopAfter) Error() string { return fmt.Sprintf("stopped after %d records
 // has ended. If that fails, the error says so, and is not the context's. Otherwise Consume returns
 // nil at an Until option's end or after StopAfter, or else the handler's or the context's error.
 func (c *Client) Consume(ctx context.Context, topic, group string, handle func(context.Context, []Record) error, options ...ReadOption) error {
-	r, err := c.newReader(ctx, topic, gather(options))
+	r, err := c.newReader(ctx, topic, selection.Gather(options))
 	if err != nil {
 		return err
 	}
 	m, cursors, err := c.join(ctx, r, group)
 	if err == nil {
-		err = r.plan(ctx, bound{offsets: cursors, edge: atStart.edge})
+		err = r.plan(ctx, bound{Offsets: offsetsOf(cursors), Edge: atStart.Edge})
 	}
 	if err != nil {
 		return err
@@ -114,8 +115,8 @@ func (c *Client) join(ctx context.Context, r *reader, group string) (*member, []
 	}
 	// Without a commit now, a group that starts at the end and stops before its first record
 	// would start at a later end next time, and miss what came between.
-	topic, from := r.route.topic, r.options.from
-	if err := c.checkNotPastEnd(ctx, topic, from.offsets); err != nil {
+	topic, from := r.route.topic, r.options.From
+	if err := c.checkNotPastEnd(ctx, topic, from.Offsets); err != nil {
 		return nil, nil, err
 	}
 	starts, err := c.resolve(ctx, topic, from, partitionRange(0, topic.Partitions))

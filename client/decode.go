@@ -30,9 +30,9 @@ type piece struct {
 type job struct {
 	pieces []piece // What is left to decode.
 	out    decoded
-	err    error // Comes after out.
 	ready  chan struct{}
 	last   bool // Marks the end of the read, and holds nothing but err.
+	err    error
 }
 
 // decoded is one delivery to the caller.
@@ -40,6 +40,7 @@ type decoded struct {
 	records []Record
 	next    []Position // Where the partitions stand after it. A later entry overrides an earlier.
 	gaps    []gap
+	failed  []failed // It comes after the rest.
 }
 
 type gap struct {
@@ -84,24 +85,25 @@ func (p *piece) cut(size int) (head piece, more bool) {
 
 var scratchRecords = sync.Pool{New: func() any { return new([]batch.Record) }}
 
-// decode replaces j.out with the job's next records.
-func (j *job) decode(topic string) {
+// decode replaces j.out with the job's next records. It pauses at a batch that it can't decode.
+func (j *job) decode(topic string, options *readOptions) {
 	j.out = decoded{records: make([]Record, 0, min(countRecords(j.pieces), decodedBytes/decodedRecordBytes))}
 	scratch := scratchRecords.Get().(*[]batch.Record)
 	defer scratchRecords.Put(scratch)
-	for size := 0; len(j.pieces) > 0 && size < decodedBytes && j.err == nil; {
+	for size := 0; len(j.pieces) > 0 && size < decodedBytes && j.out.failed == nil; {
 		p := &j.pieces[0]
-		for len(p.data) > 0 && size < decodedBytes && j.err == nil {
+		for len(p.data) > 0 && size < decodedBytes && j.out.failed == nil {
 			b, rest, err := batch.Cut(p.data)
 			if err == nil {
 				*scratch, err = batch.Decode(b, (*scratch)[:0])
 			}
 			if err != nil {
-				j.err = failure(apierr.Damaged, "topic %q, partition %d, at offset %d: %v", topic, p.partition, p.from, err)
+				err = failure(apierr.Damaged, "topic %q, partition %d, at offset %d: %v", topic, p.partition, p.from, err)
+				j.out.failed, p.data, p.to = []failed{{p.partition, err}}, nil, p.from
 				break
 			}
 			p.data = rest
-			size += j.out.add(topic, p, *scratch)
+			size += j.out.add(topic, options, p, *scratch)
 			clear(*scratch)
 		}
 		if len(p.data) == 0 {
@@ -127,7 +129,7 @@ func countRecords(pieces []piece) (count int) {
 }
 
 // add takes the records that p wants, and returns the memory that the batch holds.
-func (d *decoded) add(topic string, p *piece, records []batch.Record) (size int) {
+func (d *decoded) add(topic string, options *readOptions, p *piece, records []batch.Record) (size int) {
 	for i := range records {
 		r := &records[i]
 		size += r.Size() + decodedRecordBytes
@@ -136,6 +138,9 @@ func (d *decoded) add(topic string, p *piece, records []batch.Record) (size int)
 		}
 		d.advance(p, r.Offset)
 		p.from++
+		if !options.Matches(r.Key) {
+			continue
+		}
 		record := Record{Key: r.Key, Value: r.Value, Headers: r.Headers, Topic: topic, Partition: p.partition, Offset: r.Offset}
 		if r.Timestamp != batch.NoTimestamp {
 			record.Timestamp = time.UnixMilli(r.Timestamp).UTC()

@@ -23,6 +23,9 @@ var (
 	ErrTooLarge = errors.New("too large")
 	// ErrOffsetOutOfRange means that an offset is outside its partition.
 	ErrOffsetOutOfRange = errors.New("offset out of range")
+	// ErrRemoved means that retention or a trim took records before they were read. The error is
+	// a *RemovedError.
+	ErrRemoved = errors.New("removed by retention")
 	// ErrUnavailable means that the cluster didn't serve the call in time.
 	ErrUnavailable = errors.New("unavailable")
 	// ErrBackpressure means that an agent's journal or memory stayed full.
@@ -43,6 +46,19 @@ var (
 	ErrOutcomeUnknown = errors.New("the outcome is unknown")
 )
 
+// RemovedError names the offsets that a reader came too late for. The partition now starts at End.
+type RemovedError struct {
+	Partition  int32
+	Start, End int64
+}
+
+func (e *RemovedError) Error() string {
+	return fmt.Sprintf("offsets %d to %d of partition %d were removed by retention or a trim", e.Start, e.End-1, e.Partition)
+}
+
+// Is makes the error match ErrRemoved.
+func (e *RemovedError) Is(target error) bool { return target == ErrRemoved }
+
 func sentinel(code apierr.Code) error {
 	switch code {
 	case apierr.Invalid:
@@ -57,6 +73,8 @@ func sentinel(code apierr.Code) error {
 		return ErrTooLarge
 	case apierr.OffsetOutOfRange:
 		return ErrOffsetOutOfRange
+	case apierr.Removed:
+		return ErrRemoved
 	case apierr.NotOwner, apierr.Unavailable:
 		return ErrUnavailable
 	case apierr.Backpressure:
@@ -79,6 +97,15 @@ type coded struct{ error }
 func (e coded) Unwrap() error        { return e.error }
 func (e coded) Is(target error) bool { return target == sentinel(apierr.CodeOf(e.error)) }
 
+func (e coded) As(target any) bool {
+	removed, ok := target.(**RemovedError)
+	lost := apierr.LostRange(e.error)
+	if ok && lost != nil {
+		*removed = &RemovedError{lost.GetPartition(), lost.GetStart(), lost.GetEnd()}
+	}
+	return ok && lost != nil
+}
+
 func failure(code apierr.Code, format string, args ...any) error {
 	return coded{apierr.New(code, format, args...)}
 }
@@ -88,7 +115,7 @@ func failure(code apierr.Code, format string, args ...any) error {
 func fromCall(address string, err error) error {
 	err = wire.FromConnect(err)
 	if code := apierr.CodeOf(err); code != apierr.Unavailable {
-		return failure(code, "%v", err)
+		return fromProto(apierr.ToProto(err))
 	}
 	return failure(apierr.Unavailable, "%s: %v", address, err)
 }

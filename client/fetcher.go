@@ -125,7 +125,7 @@ func (f *fetcher) stream(ctx context.Context, addresses []string) error {
 }
 
 func (f *fetcher) request() *siltv1.FetchRequest {
-	request := &siltv1.FetchRequest{TopicId: f.reader.topicID}
+	request := &siltv1.FetchRequest{TopicId: f.reader.topicID, Key: f.reader.options.Key}
 	for _, p := range f.partitions {
 		c := f.cursors[p]
 		r := &siltv1.Range{Partition: p, Start: c.next}
@@ -141,8 +141,11 @@ func (f *fetcher) request() *siltv1.FetchRequest {
 func (f *fetcher) take(ctx context.Context, chunks []*siltv1.Chunk) error {
 	var pieces []piece
 	var retry []*cursor
-	var retryErr, fatal error
-	var fatalFor *cursor
+	var retryErr error
+	fatal := map[*cursor]error{}
+	if f.reader.failures.any() {
+		maps.DeleteFunc(f.cursors, func(p int32, _ *cursor) bool { return f.reader.failures.has(p) })
+	}
 	for _, chunk := range chunks {
 		c := f.cursors[chunk.GetPartition()]
 		if c == nil {
@@ -160,8 +163,8 @@ func (f *fetcher) take(ctx context.Context, chunks []*siltv1.Chunk) error {
 		case c.next == c.end || err == nil:
 		case apierr.Transient(err):
 			retry, retryErr = append(retry, c), err
-		case fatal == nil:
-			fatalFor, fatal = c, err
+		default:
+			fatal[c] = err
 		}
 	}
 	for _, j := range splitIntoJobs(pieces) {
@@ -169,13 +172,14 @@ func (f *fetcher) take(ctx context.Context, chunks []*siltv1.Chunk) error {
 			return context.Cause(ctx)
 		}
 		f.reader.running.Go(func() {
-			j.decode(f.reader.name)
+			j.decode(f.reader.name, &f.reader.options)
 			close(j.ready)
 		})
 	}
-	if fatal != nil {
-		f.handBack(ctx, []*cursor{fatalFor}, fatal, false)
-	} else if retry != nil {
+	for c, err := range fatal {
+		f.handBack(ctx, []*cursor{c}, err, false)
+	}
+	if retry != nil {
 		f.handBack(ctx, retry, retryErr, false)
 	}
 	return nil

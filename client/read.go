@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/silt/silt/client/internal/selection"
 	siltv1 "github.com/silt/silt/proto/silt/v1"
 )
 
@@ -14,79 +15,83 @@ import (
 // counts; of several Until options, whichever comes first in the log.
 type ReadOption func(*readOptions)
 
-type readOptions struct {
-	from       bound
-	until      []bound
-	partitions []int32
-	onGap      func(partition int32, start, end int64)
-}
-
-// bound is a place in every partition: the offsets given, and for the other partitions a time,
-// or else an edge.
-type bound struct {
-	offsets []Position
-	time    *timestamppb.Timestamp
-	edge    siltv1.Edge
-}
+type (
+	readOptions = selection.Options
+	bound       = selection.Bound
+)
 
 var (
-	atStart = bound{edge: siltv1.Edge_EDGE_START}
-	atEnd   = bound{edge: siltv1.Edge_EDGE_END}
+	atStart = bound{Edge: siltv1.Edge_EDGE_START}
+	atEnd   = bound{Edge: siltv1.Edge_EDGE_END}
 )
 
 // FromStart starts at the oldest record. It is the default.
-func FromStart() ReadOption { return func(o *readOptions) { o.from = atStart } }
+func FromStart() ReadOption { return func(o *readOptions) { o.From = atStart } }
 
 // FromEnd starts with the first record that is written after reading begins.
-func FromEnd() ReadOption { return func(o *readOptions) { o.from = atEnd } }
+func FromEnd() ReadOption { return func(o *readOptions) { o.From = atEnd } }
 
 // From starts each partition at its first record whose timestamp is t or later, or at its end.
 func From(t time.Time) ReadOption {
-	return func(o *readOptions) { o.from = bound{time: timestamppb.New(t)} }
+	return func(o *readOptions) { o.From = bound{Time: timestamppb.New(t)} }
 }
 
 // FromOffsets starts the given partitions at the given offsets, and the others at their start.
 func FromOffsets(positions ...Position) ReadOption {
-	return func(o *readOptions) { o.from = bound{offsets: positions, edge: atStart.edge} }
+	return func(o *readOptions) { o.From = bound{Offsets: offsetsOf(positions), Edge: atStart.Edge} }
 }
 
 // UntilEnd stops at the end of the topic as it is when reading begins. With no Until option, a
 // reader follows the tail.
-func UntilEnd() ReadOption { return func(o *readOptions) { o.until = append(o.until, atEnd) } }
+func UntilEnd() ReadOption { return func(o *readOptions) { o.Until = append(o.Until, atEnd) } }
 
 // Until stops each partition before its first record whose timestamp is t or later, or as
 // UntilEnd does.
 func Until(t time.Time) ReadOption {
-	return func(o *readOptions) { o.until = append(o.until, bound{time: timestamppb.New(t)}) }
+	return func(o *readOptions) { o.Until = append(o.Until, bound{Time: timestamppb.New(t)}) }
 }
 
 // UntilOffsets stops the given partitions before the given offsets, and the others as UntilEnd does.
 func UntilOffsets(positions ...Position) ReadOption {
-	return func(o *readOptions) { o.until = append(o.until, bound{offsets: positions, edge: atEnd.edge}) }
+	return func(o *readOptions) {
+		o.Until = append(o.Until, bound{Offsets: offsetsOf(positions), Edge: atEnd.Edge})
+	}
 }
 
 // Partitions reads only the given partitions. Without it, or with none, a reader reads them all,
 // and one that follows the tail also those that are added.
 func Partitions(partitions ...int32) ReadOption {
-	return func(o *readOptions) { o.partitions = append(o.partitions, partitions...) }
+	return func(o *readOptions) { o.Partitions = append(o.Partitions, partitions...) }
 }
 
 // OnGap has report called, by the reading goroutine, for each run of offsets that the reader
-// passes with no record in it. The end is exclusive. DescribeTopic gives the reasons on record.
+// passes with no record in it, or with Key none that it fetched. The end is exclusive. Compaction
+// and erasure leave such runs; DescribeTopic lists those where records may have been lost.
 func OnGap(report func(partition int32, start, end int64)) ReadOption {
-	return func(o *readOptions) { o.onGap = report }
+	return func(o *readOptions) { o.OnGap = report }
 }
 
-func gather(options []ReadOption) readOptions {
-	o := readOptions{from: atStart}
-	for _, option := range options {
-		option(&o)
+// Key reads only the records with this key. Segments that can't hold it are not fetched.
+func Key(key []byte) ReadOption { return func(o *readOptions) { o.Key = append([]byte{}, key...) } }
+
+// OnFailure has report called, by the reading goroutine, as soon as a partition can't be read any
+// further. It lets a reader that follows the tail go on with the others for as long as there are
+// any. The read still ends with the error.
+func OnFailure(report func(error)) ReadOption { return func(o *readOptions) { o.OnFailure = report } }
+
+func offsetsOf(positions []Position) map[int32]int64 {
+	offsets := make(map[int32]int64, len(positions))
+	for _, p := range positions {
+		offsets[p.Partition] = p.Offset
 	}
-	return o
+	return offsets
 }
 
 // Read yields a topic's records, those of each partition in order, none skipped or repeated.
 // They are the caller's to keep. An error, which may be the context's, ends the sequence.
+//
+// When one partition fails for good, the others are read to their end before the error comes. For
+// a reader that follows the tail, that is their end at the time; see also OnFailure.
 func (c *Client) Read(ctx context.Context, topic string, options ...ReadOption) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		for records, err := range c.ReadBatches(ctx, topic, options...) {
@@ -107,14 +112,18 @@ func (c *Client) Read(ctx context.Context, topic string, options ...ReadOption) 
 // is never held back to fill it, so its end is the moment to flush output.
 func (c *Client) ReadBatches(ctx context.Context, topic string, options ...ReadOption) iter.Seq2[[]Record, error] {
 	return func(yield func([]Record, error) bool) {
-		r, err := c.newReader(ctx, topic, gather(options))
+		r, err := c.newReader(ctx, topic, selection.Gather(options))
 		if err == nil {
-			err = r.plan(ctx, r.options.from)
+			err = r.plan(ctx, r.options.From)
 		}
+		wanted := true
 		if err == nil {
-			err = r.run(ctx, func(d *decoded) bool { return len(d.records) == 0 || yield(d.records, nil) })
+			err = r.run(ctx, func(d *decoded) bool {
+				wanted = len(d.records) == 0 || yield(d.records, nil)
+				return wanted
+			})
 		}
-		if err != nil {
+		if err != nil && wanted {
 			yield(nil, err)
 		}
 	}

@@ -200,9 +200,9 @@ func TestDecodingIsBoundedAndKeepsOrder(t *testing.T) {
 		next := int64(3)
 		for _, j := range splitIntoJobs([]piece{{0, data, next, 38}}) {
 			for len(j.pieces) > 0 {
-				j.decode("t")
-				if j.err != nil || len(j.out.records) > decodedBytes/batchBytes || len(j.out.gaps) > 0 {
-					t.Fatalf("%v: %d records, gaps %v, error %v", codec, len(j.out.records), j.out.gaps, j.err)
+				j.decode("t", &readOptions{})
+				if j.out.failed != nil || len(j.out.records) > decodedBytes/batchBytes || len(j.out.gaps) > 0 {
+					t.Fatalf("%v: %d records, gaps %v, error %v", codec, len(j.out.records), j.out.gaps, j.out.failed)
 				}
 				for _, r := range j.out.records {
 					requirePrints(t, r.Offset, fmt.Sprint(next))

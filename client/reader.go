@@ -28,12 +28,16 @@ type reader struct {
 	returns chan handback
 	running sync.WaitGroup
 
+	failures failures
+	broken   signal // Raised when a partition fails.
+
 	// Owned by coordinate.
 	route    *route
 	turn     int
 	pick     int // Chooses among the agents of the client's zone.
 	idle     []*cursor
 	fetchers []*fetcher
+	lastEnds map[int32]int64 // Where a follower stops, once it has a failure to report.
 }
 
 // cursor is what remains to be fetched of one partition.
@@ -54,22 +58,30 @@ type handback struct {
 
 func (c *Client) newReader(ctx context.Context, topic string, options readOptions) (*reader, error) {
 	route, err := c.firstRoute(ctx, topic)
-	if err == nil {
-		err = options.check(route.topic)
-	}
 	if err != nil {
 		return nil, err
 	}
+	if options.TopicID != "" && options.TopicID != route.topic.ID {
+		return nil, topicReplaced(topic)
+	}
+	if err := options.Check(topic, route.topic.Partitions); err != nil {
+		return nil, coded{err}
+	}
 	return &reader{
 		client: c, options: options, name: topic, topicID: route.topic.ID, route: route, pick: rand.Int(),
-		jobs: make(chan *job, min(max(2*runtime.GOMAXPROCS(0), 4), 16)), returns: make(chan handback),
+		jobs: make(chan *job, min(max(2*runtime.GOMAXPROCS(0), 4), 16)), returns: make(chan handback), broken: newSignal(),
 	}, nil
 }
 
-func (r *reader) follows() bool { return len(r.options.until) == 0 }
+func (r *reader) follows() bool { return len(r.options.Until) == 0 }
 
 // run passes what is read to deliver, until that returns false, the plan is done, or it fails.
 func (r *reader) run(ctx context.Context, deliver func(*decoded) bool) error {
+	err := r.deliverAll(ctx, deliver)
+	return r.failures.joinedWith(err)
+}
+
+func (r *reader) deliverAll(ctx context.Context, deliver func(*decoded) bool) error {
 	ctx, cancel := r.client.bind(ctx)
 	defer r.running.Wait()
 	defer cancel(nil)
@@ -87,20 +99,21 @@ func (r *reader) run(ctx context.Context, deliver func(*decoded) bool) error {
 		if j.last {
 			return j.err
 		}
-		for <-j.ready; ; j.decode(r.name) {
+		for <-j.ready; ; j.decode(r.name, &r.options) {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			if r.options.onGap != nil {
+			r.failures.dropFrom(&j.out)
+			if r.options.OnGap != nil {
 				for _, g := range j.out.gaps {
-					r.options.onGap(g.partition, g.start, g.end)
+					r.options.OnGap(g.partition, g.start, g.end)
 				}
 			}
 			if !deliver(&j.out) {
 				return nil
 			}
-			if j.err != nil {
-				return j.err
+			for _, f := range j.out.failed {
+				r.fail(f.partition, f.err)
 			}
 			if len(j.pieces) == 0 {
 				break
@@ -136,7 +149,7 @@ func (r *reader) coordinate(ctx context.Context) error {
 		var err error
 		select {
 		case h := <-r.returns:
-			if err = r.takeBack(h); h.err != nil && retry == nil {
+			if err = r.takeBack(ctx, h); h.err != nil && retry == nil {
 				if time.Since(failedAt) > time.Second {
 					wait = 0
 				}
@@ -148,6 +161,8 @@ func (r *reader) coordinate(ctx context.Context) error {
 		case <-retry:
 			retry, err = nil, r.refresh(ctx, suspects)
 			suspects = nil
+		case <-r.broken:
+			err = r.windDown(ctx)
 		case <-tick.C:
 			if r.follows() {
 				err = r.refresh(ctx, nil)
@@ -162,34 +177,39 @@ func (r *reader) coordinate(ctx context.Context) error {
 	}
 }
 
-func (r *reader) takeBack(h handback) error {
+// takeBack returns an error if the whole read must end. One that concerns a partition alone is
+// queued behind that partition's records.
+func (r *reader) takeBack(ctx context.Context, h handback) error {
 	if h.last {
 		r.fetchers = slices.DeleteFunc(r.fetchers, func(f *fetcher) bool { return f == h.from })
 	}
-	r.idle = append(r.idle, h.cursors...)
-	if h.err == nil || len(h.cursors) == 0 {
-		return nil
-	}
-	oldest := h.cursors[0]
 	for _, c := range h.cursors {
-		if c.failingSince.IsZero() {
-			c.failingSince = time.Now()
-		}
-		if c.failingSince.Before(oldest.failingSince) {
-			oldest = c
+		err := r.verdict(c, h.err)
+		switch {
+		case err == nil:
+			r.idle = append(r.idle, c)
+		case h.last, apierr.CodeOf(err) == apierr.TopicNotFound:
+			return fmt.Errorf("reading topic %q: %w", r.name, err)
+		default:
+			err = fmt.Errorf("reading topic %q, partition %d, at offset %d: %w", r.name, c.partition, c.next, err)
+			r.enqueue(ctx, failedJob(c.partition, err))
 		}
 	}
-	err := fmt.Errorf("reading topic %q: %w", r.name, h.err)
-	if len(h.cursors) == 1 {
-		err = fmt.Errorf("reading topic %q, partition %d, at offset %d: %w", r.name, oldest.partition, oldest.next, h.err)
-	}
-	if !apierr.Transient(err) {
+	return nil
+}
+
+// verdict returns nil if a cursor that came back with err is to be tried again.
+func (r *reader) verdict(c *cursor, err error) error {
+	if err == nil || !apierr.Transient(err) {
 		return err
 	}
-	if timeout := r.client.deliveryTimeout; time.Since(oldest.failingSince) >= timeout {
+	if c.failingSince.IsZero() {
+		c.failingSince = time.Now()
+	}
+	if timeout := r.client.deliveryTimeout; time.Since(c.failingSince) >= timeout {
 		return gaveUp(timeout, err)
 	}
-	r.client.noteDelay(oldest.failingSince, err)
+	r.client.noteDelay(c.failingSince, fmt.Errorf("reading topic %q: %w", r.name, err))
 	return nil
 }
 
@@ -200,7 +220,7 @@ func (r *reader) refresh(ctx context.Context, suspects []string) (err error) {
 	if r.route, err = r.client.nextRoute(ctx, r.route, r.turn, suspects); err != nil {
 		return err
 	}
-	if !r.follows() || len(r.options.partitions) > 0 {
+	if !r.follows() || r.lastEnds != nil || len(r.options.Partitions) > 0 {
 		return nil
 	}
 	added := partitionRange(had, r.route.topic.Partitions)
@@ -231,6 +251,12 @@ func (r *reader) homes() func(partition int32) string {
 
 // launch starts fetchers for the idle cursors.
 func (r *reader) launch(ctx context.Context) {
+	r.idle = slices.DeleteFunc(r.idle, func(c *cursor) bool {
+		if r.lastEnds != nil {
+			c.end = r.lastEnds[c.partition]
+		}
+		return c.next >= c.end || r.failures.has(c.partition)
+	})
 	if len(r.idle) == 0 {
 		return
 	}

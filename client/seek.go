@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"maps"
 	"math"
 	"slices"
 
@@ -19,46 +20,18 @@ func partitionRange(from, to int32) (partitions []int32) {
 	return partitions
 }
 
-func checkPartition(topic Topic, partition int32) error {
-	if partition < 0 || partition >= topic.Partitions {
-		return failure(apierr.Invalid, "topic %q has no partition %d; it has 0 to %d", topic.Name, partition, topic.Partitions-1)
-	}
-	return nil
-}
-
-func (o *readOptions) check(topic Topic) error {
-	for _, p := range o.partitions {
-		if err := checkPartition(topic, p); err != nil {
-			return err
-		}
-	}
-	for _, b := range append([]bound{o.from}, o.until...) {
-		for _, p := range b.offsets {
-			if err := checkPartition(topic, p.Partition); err != nil {
-				return err
-			}
-			if p.Offset < 0 {
-				return failure(apierr.OffsetOutOfRange, "topic %q: offset %d of partition %d is negative", topic.Name, p.Offset, p.Partition)
-			}
-		}
-	}
-	return nil
-}
-
 // resolve turns a bound into an offset for each of the partitions.
 func (c *Client) resolve(ctx context.Context, topic Topic, b bound, partitions []int32) (map[int32]int64, error) {
 	offsets := make(map[int32]int64, len(partitions))
-	for _, p := range b.offsets {
-		offsets[p.Partition] = p.Offset
-	}
+	maps.Copy(offsets, b.Offsets)
 	known := func(p int32) bool { _, ok := offsets[p]; return ok }
 	request := &siltv1.SeekRequest{Topic: topic.Name, Partitions: slices.DeleteFunc(slices.Clone(partitions), known)}
 	if len(request.Partitions) == 0 {
 		return offsets, nil
 	}
-	request.To = &siltv1.SeekRequest_Edge{Edge: b.edge}
-	if b.time != nil {
-		request.To = &siltv1.SeekRequest_Time{Time: b.time}
+	request.To = &siltv1.SeekRequest_Edge{Edge: b.Edge}
+	if b.Time != nil {
+		request.To = &siltv1.SeekRequest_Time{Time: b.Time}
 	}
 	response, err := call(ctx, c, c.deliveryTimeout, func(e endpoint) unary[siltv1.SeekRequest, siltv1.SeekResponse] {
 		return e.log().Seek
@@ -82,23 +55,41 @@ func (c *Client) resolve(ctx context.Context, topic Topic, b bound, partitions [
 	return offsets, nil
 }
 
+// resolve is Client.resolve, except that it fails and leaves out the partitions in which damage
+// keeps a time from being found.
+func (r *reader) resolve(ctx context.Context, b bound, partitions []int32) (map[int32]int64, error) {
+	offsets, err := r.client.resolve(ctx, r.route.topic, b, partitions)
+	if apierr.CodeOf(err) != apierr.Damaged {
+		return offsets, err
+	}
+	offsets = map[int32]int64{}
+	if len(partitions) == 1 {
+		r.fail(partitions[0], err)
+		return offsets, nil
+	}
+	for half := range slices.Chunk(partitions, (len(partitions)+1)/2) {
+		found, err := r.resolve(ctx, b, half)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(offsets, found)
+	}
+	return offsets, nil
+}
+
 // plan decides which offsets the reader reads.
 func (r *reader) plan(ctx context.Context, from bound) error {
-	topic := r.route.topic
-	partitions := slices.Compact(slices.Sorted(slices.Values(r.options.partitions)))
-	if len(partitions) == 0 {
-		partitions = partitionRange(0, topic.Partitions)
-	}
-	starts, err := r.client.resolve(ctx, topic, from, partitions)
+	partitions := r.options.Selected(r.route.topic.Partitions)
+	starts, err := r.resolve(ctx, from, partitions)
 	if err != nil {
 		return err
 	}
 	for _, p := range partitions {
 		r.idle = append(r.idle, &cursor{partition: p, next: starts[p], end: noEnd})
 	}
-	var doubtful []Position
-	for _, until := range r.options.until {
-		ends, err := r.client.resolve(ctx, topic, until, partitions)
+	for _, until := range r.options.Until {
+		partitions = slices.DeleteFunc(partitions, r.failures.has)
+		ends, err := r.resolve(ctx, until, partitions)
 		if err != nil {
 			return err
 		}
@@ -106,28 +97,29 @@ func (r *reader) plan(ctx context.Context, from bound) error {
 			c.end = min(c.end, ends[c.partition])
 		}
 	}
+	doubtful := map[int32]int64{}
 	r.idle = slices.DeleteFunc(r.idle, func(c *cursor) bool {
+		if r.failures.has(c.partition) {
+			return true
+		}
 		if c.next > c.end {
-			doubtful = append(doubtful, Position{c.partition, c.next})
+			doubtful[c.partition] = c.next
 		}
 		return c.next >= c.end
 	})
-	return r.client.checkNotPastEnd(ctx, topic, doubtful)
+	return r.client.checkNotPastEnd(ctx, r.route.topic, doubtful)
 }
 
 // checkNotPastEnd keeps an offset that doesn't exist from passing for "nothing to read".
-func (c *Client) checkNotPastEnd(ctx context.Context, topic Topic, positions []Position) error {
-	var partitions []int32
-	for _, p := range positions {
-		partitions = append(partitions, p.Partition)
-	}
+func (c *Client) checkNotPastEnd(ctx context.Context, topic Topic, offsets map[int32]int64) error {
+	partitions := slices.Sorted(maps.Keys(offsets))
 	ends, err := c.resolve(ctx, topic, atEnd, partitions)
 	if err != nil {
 		return err
 	}
-	for _, p := range positions {
-		if end := ends[p.Partition]; p.Offset > end {
-			return failure(apierr.OffsetOutOfRange, "topic %q: offset %d is past the end of partition %d, which is %d", topic.Name, p.Offset, p.Partition, end)
+	for _, p := range partitions {
+		if end := ends[p]; offsets[p] > end {
+			return failure(apierr.OffsetOutOfRange, "topic %q: offset %d is past the end of partition %d, which is %d", topic.Name, offsets[p], p, end)
 		}
 	}
 	return nil
