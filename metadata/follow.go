@@ -100,6 +100,13 @@ func checkSuccessor(old, next *View) error {
 			return fmt.Errorf("%w: it has an older record of lane %s than before", ErrRolledBack, id)
 		}
 	}
+	for id, topic := range old.Topics {
+		if now := next.Topics[id]; now != nil && now != topic {
+			if p, found := topic.wentBack(now); found {
+				return fmt.Errorf("%w: it has an older record of partition %d of topic %q than before", ErrRolledBack, p, topic.GetName())
+			}
+		}
+	}
 	return nil
 }
 

@@ -3,6 +3,9 @@ package metadata
 import (
 	"fmt"
 	"net/url"
+	"path"
+
+	"github.com/silt/silt/internal/storedpb"
 )
 
 // Keys, below the cluster's prefix. Every agent mirrors what is under map/ in its View.
@@ -15,6 +18,9 @@ import (
 //	map/topics/TOPIC                     Topic
 //	map/packs/LANE/OBJECT                Pack
 //	map/gaps/TOPIC/LANE-EPOCH            Gaps
+//	map/archives/TOPIC/PARTITION         Archive
+//	map/deleted/TOPIC                    there until a deleted topic's archives are all garbage
+//	garbage/ID                           Garbage; its revision says since when
 //	groups/NAME                          Group
 //	cursors/TOPIC/GROUP/member           Membership
 //	cursors/TOPIC/GROUP/offsets/CHUNK    Cursors
@@ -28,7 +34,19 @@ const (
 	topicsPrefix = "map/topics/"
 	packsPrefix  = "map/packs/"
 	gapsPrefix   = "map/gaps/"
+
+	archivesPrefix = "map/archives/"
+	deletedPrefix  = "map/deleted/"
+	garbagePrefix  = "garbage/"
 )
+
+func packKey(pack *storedpb.Pack) string {
+	return packsPrefix + pack.GetLane() + "/" + path.Base(pack.GetObject().GetName())
+}
+
+func archiveKey(topicID string, partition int32) string {
+	return fmt.Sprintf("%s%s/%d", archivesPrefix, topicID, partition)
+}
 
 func gapsKey(topicID, lane string, epoch int64) string {
 	return fmt.Sprintf("%s%s/%s-%d", gapsPrefix, topicID, lane, epoch)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -97,7 +96,7 @@ func (s *Store) CommitPack(ctx context.Context, tenure Tenure, pack *storedpb.Pa
 		}
 		lane.Checkpoint = pack.GetObject()
 		t.put(lanesPrefix+tenure.Lane, lane)
-		t.put(packsPrefix+tenure.Lane+"/"+path.Base(pack.GetObject().GetName()), pack)
+		t.put(packKey(pack), pack)
 		return nil
 	})
 	return err

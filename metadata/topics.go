@@ -13,10 +13,12 @@ import (
 	"github.com/silt/silt/metadata/kv"
 )
 
-// TopicSettings holds what a call sets; zero keeps a setting as it is.
+// TopicSettings holds what a call sets; a zero value keeps a setting as it is.
 type TopicSettings struct {
-	Partitions     int32
-	MaxRecordBytes int32
+	Partitions                      int32
+	MaxRecordBytes                  int32
+	RetentionMillis, RetentionBytes *int64
+	Compact                         *bool
 }
 
 // TopicNotFound is the error for a name that no topic has.
@@ -87,17 +89,21 @@ func putTopic(v *View, t *txn, record *storedpb.Topic, settings TopicSettings, l
 		record.Epochs = append(record.Epochs, 1)
 	}
 	record.MaxRecordBytes = cmp.Or(settings.MaxRecordBytes, record.GetMaxRecordBytes())
+	record.RetentionMillis = *cmp.Or(settings.RetentionMillis, &record.RetentionMillis)
+	record.RetentionBytes = *cmp.Or(settings.RetentionBytes, &record.RetentionBytes)
+	record.Compact = *cmp.Or(settings.Compact, &record.Compact)
 	t.put(topicsPrefix+record.GetId(), record)
 	return nil
 }
 
-// DeleteTopic deletes a topic with its cursors, in one step.
+// DeleteTopic deletes a topic with its cursors, in one step. Its archives wait for DiscardTopic.
 func (s *Store) DeleteTopic(ctx context.Context, id string) error {
 	_, err := s.update(ctx, func(v *View, t *txn) error {
 		if v.Topics[id] != nil {
 			t.unchanged(v, topicsPrefix+id)
 			t.touch(namesKey)
 			t.remove(kv.Delete, topicsPrefix+id)
+			t.touch(deletedPrefix + id)
 			t.remove(kv.DeletePrefix, gapsPrefix+id+"/")
 			t.remove(kv.DeletePrefix, topicCursorsPrefix(id))
 		}

@@ -7,7 +7,6 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"sort"
 	"strings"
 
 	"github.com/silt/silt/internal/storedpb"
@@ -26,9 +25,13 @@ type View struct {
 	Agents map[string]*storedpb.Agent
 	Lanes  map[string]*storedpb.Lane
 	Topics map[string]*Topic
+	// Packs holds the packs that are not garbage, by their objects' names.
+	Packs map[string]*storedpb.Pack
+	// Deleted holds the ids of the deleted topics whose archives are not all garbage yet.
+	Deleted map[string]bool
 
 	names map[string]string
-	// revisions holds the last change of each key that transactions compare.
+	// revisions holds the last change of each key that transactions compare, archives aside.
 	revisions map[string]int64
 	replaced  chan struct{}
 }
@@ -37,14 +40,14 @@ type View struct {
 type Topic struct {
 	*storedpb.Topic
 	// Gaps lists the offsets that were given up.
-	Gaps []*storedpb.Gaps
-	// extents holds each partition's flushed ranges: ascending, and contiguous from its start.
-	extents [][]segment.Extent
+	Gaps    []*storedpb.Gaps
+	shelves [][]stock
 }
 
 func emptyView() *View {
 	return &View{
 		Agents: map[string]*storedpb.Agent{}, Lanes: map[string]*storedpb.Lane{}, Topics: map[string]*Topic{},
+		Packs: map[string]*storedpb.Pack{}, Deleted: map[string]bool{},
 		names: map[string]string{}, revisions: map[string]int64{}, replaced: make(chan struct{}),
 	}
 }
@@ -89,27 +92,19 @@ func (t *Topic) Partitions() int32 { return int32(len(t.GetPlacement())) }
 // Lane returns the id of the lane that holds a partition.
 func (t *Topic) Lane(partition int32) string { return t.GetLanes()[t.GetPlacement()[partition]] }
 
-// Flushed returns the end of what the bucket holds of a partition.
-func (t *Topic) Flushed(partition int32) int64 {
-	if extents := t.extents[partition]; len(extents) > 0 {
-		return extents[len(extents)-1].End
-	}
-	return 0
-}
-
-// Extents returns where the bucket holds a partition, from an offset on.
-func (t *Topic) Extents(partition int32, from int64) []segment.Extent {
-	extents := t.extents[partition]
-	return slices.Clip(extents[sort.Search(len(extents), func(i int) bool { return extents[i].End > from }):])
-}
-
 // edit builds the view that follows another.
 type edit struct {
 	*View
-	// copied holds the topics that belong to this view alone.
-	copied map[string]bool
-	packs  []revised[*storedpb.Pack]
-	gaps   []*storedpb.Gaps
+	// These say which topics, shelves and packs belong to this view alone.
+	copied        map[string]bool
+	copiedShelves map[*stock]bool
+	copiedPacks   bool
+
+	archives []revised[*storedpb.Archive]
+	packs    []revised[*storedpb.Pack]
+	// retired holds the keys of the packs that were deleted.
+	retired map[string]bool
+	gaps    []*storedpb.Gaps
 }
 
 type revised[T any] struct {
@@ -118,8 +113,8 @@ type revised[T any] struct {
 }
 
 func (v *View) apply(events []kv.Event, revision int64) (*View, error) {
-	e := edit{copied: map[string]bool{}, View: &View{
-		Revision: revision, Head: v.Head, Cluster: v.Cluster,
+	e := edit{copied: map[string]bool{}, copiedShelves: map[*stock]bool{}, retired: map[string]bool{}, View: &View{
+		Revision: revision, Head: v.Head, Cluster: v.Cluster, Packs: v.Packs, Deleted: maps.Clone(v.Deleted),
 		Agents: maps.Clone(v.Agents), Lanes: maps.Clone(v.Lanes), Topics: maps.Clone(v.Topics),
 		names: maps.Clone(v.names), revisions: maps.Clone(v.revisions), replaced: make(chan struct{}),
 	}}
@@ -128,12 +123,14 @@ func (v *View) apply(events []kv.Event, revision int64) (*View, error) {
 			return nil, fmt.Errorf("etcd key %s can't be read: %w", event.Key, err)
 		}
 	}
-	// A listing comes in key order, so packs and gaps wait until their topics are known.
-	slices.SortFunc(e.packs, func(a, b revised[*storedpb.Pack]) int { return cmp.Compare(a.revision, b.revision) })
-	for _, pack := range e.packs {
-		if err := e.addPack(pack.value); err != nil {
-			return nil, fmt.Errorf("etcd's record of %s is wrong: %w", pack.value.GetObject().GetName(), err)
+	// A listing comes in key order, so archives, packs and gaps wait until their topics are known.
+	for _, archive := range e.archives {
+		if err := e.putArchive(archive.value, archive.revision); err != nil {
+			return nil, fmt.Errorf("etcd key %s is wrong: %w", archiveKey(archive.value.GetTopicId(), archive.value.GetPartition()), err)
 		}
+	}
+	if err := e.applyPacks(); err != nil {
+		return nil, err
 	}
 	for _, gaps := range e.gaps {
 		if t := e.own(gaps.GetTopicId()); t != nil {
@@ -143,16 +140,48 @@ func (v *View) apply(events []kv.Event, revision int64) (*View, error) {
 	return e.View, nil
 }
 
+func (e *edit) applyPacks() error {
+	slices.SortFunc(e.packs, func(a, b revised[*storedpb.Pack]) int { return cmp.Compare(a.revision, b.revision) })
+	added := make([]*storedpb.Pack, len(e.packs))
+	for i, pack := range e.packs {
+		added[i], e.ownPacks()[pack.value.GetObject().GetName()] = pack.value, pack.value
+	}
+	if err := e.addPacks(added); err != nil || len(e.retired) == 0 {
+		return err
+	}
+	for name, pack := range e.ownPacks() {
+		if !e.retired[packKey(pack)] {
+			continue
+		}
+		if !e.Spent(pack) {
+			return fmt.Errorf("etcd's record of %s was deleted before its records were archived", name)
+		}
+		delete(e.Packs, name)
+	}
+	return nil
+}
+
 func (e *edit) apply(event kv.Event) error {
 	key := event.Key
 	switch {
 	case strings.HasPrefix(key, packsPrefix):
 		pack := &storedpb.Pack{}
 		if event.Deleted {
-			return errors.New("it was deleted")
+			e.retired[key] = true
+			return nil
 		}
 		e.packs = append(e.packs, revised[*storedpb.Pack]{pack, event.Revision})
 		return storedpb.Unseal(event.Value, pack)
+	case strings.HasPrefix(key, archivesPrefix):
+		archive := &storedpb.Archive{}
+		if event.Deleted {
+			if id, _, _ := strings.Cut(key[len(archivesPrefix):], "/"); e.Topics[id] != nil {
+				return errors.New("it was deleted before its topic")
+			}
+			return nil
+		}
+		e.archives = append(e.archives, revised[*storedpb.Archive]{archive, event.Revision})
+		return storedpb.Unseal(event.Value, archive)
 	case strings.HasPrefix(key, gapsPrefix):
 		gaps := &storedpb.Gaps{}
 		if event.Deleted { // with its topic
@@ -168,6 +197,8 @@ func (e *edit) apply(event kv.Event) error {
 	switch {
 	case key == headKey:
 		e.Head = event.Revision
+	case strings.HasPrefix(key, deletedPrefix):
+		e.Deleted[key[len(deletedPrefix):]] = true
 	case key == clusterKey:
 		e.Cluster = &storedpb.Cluster{}
 		return storedpb.Unseal(event.Value, e.Cluster)
@@ -191,6 +222,8 @@ func (e *edit) remove(key string) {
 		e.Cluster = nil
 	} else if id, ok := strings.CutPrefix(key, agentsPrefix); ok {
 		delete(e.Agents, id)
+	} else if id, ok := strings.CutPrefix(key, deletedPrefix); ok {
+		delete(e.Deleted, id)
 	} else if id, ok := strings.CutPrefix(key, lanesPrefix); ok {
 		delete(e.Lanes, id)
 	} else if id, ok := strings.CutPrefix(key, topicsPrefix); ok && e.Topics[id] != nil {
@@ -209,13 +242,13 @@ func (e *edit) putTopic(value []byte) error {
 		e.Topics[id] = &Topic{}
 	}
 	t := e.own(id)
-	added := len(record.GetPlacement()) - len(t.extents)
+	added := len(record.GetPlacement()) - int(t.Partitions())
 	outside := func(slot int32) bool { return slot < 0 || int(slot) >= len(record.GetLanes()) }
 	if added < 0 || len(record.GetEpochs()) != len(record.GetPlacement()) || slices.ContainsFunc(record.GetPlacement(), outside) {
 		return errors.New("its partitions don't add up")
 	}
 	t.Topic = record
-	t.extents = append(t.extents, make([][]segment.Extent, added)...)
+	t.grow()
 	e.names[record.GetName()] = id
 	return nil
 }
@@ -225,35 +258,10 @@ func (e *edit) putTopic(value []byte) error {
 func (e *edit) own(id string) *Topic {
 	t := e.Topics[id]
 	if t != nil && !e.copied[id] {
-		t = &Topic{Topic: t.Topic, Gaps: t.Gaps, extents: slices.Clone(t.extents)}
+		t = &Topic{Topic: t.Topic, Gaps: t.Gaps, shelves: slices.Clone(t.shelves)}
 		e.Topics[id], e.copied[id] = t, true
 	}
 	return t
-}
-
-func (e *edit) addPack(pack *storedpb.Pack) error {
-	ref := PackRef(pack.GetObject())
-	for _, ranges := range pack.GetTopics() {
-		t := e.own(ranges.GetTopicId())
-		if t == nil {
-			continue
-		}
-		n := len(ranges.GetPartitions())
-		if len(ranges.GetStarts()) != n || len(ranges.GetLengths()) != n || len(ranges.GetMaxTimes()) != n || len(ranges.GetBytes()) != n {
-			return errors.New("its ranges don't add up")
-		}
-		for i, p := range ranges.GetPartitions() {
-			start := ranges.GetStarts()[i]
-			if p < 0 || p >= t.Partitions() || start != t.Flushed(p) {
-				return fmt.Errorf("offset %d of partition %d of topic %q doesn't follow what was flushed before", start, p, t.GetName())
-			}
-			t.extents[p] = append(t.extents[p], segment.Extent{
-				Start: start, End: start + ranges.GetLengths()[i],
-				MaxTime: pack.GetTime() + ranges.GetMaxTimes()[i], Bytes: ranges.GetBytes()[i], Pack: &ref,
-			})
-		}
-	}
-	return nil
 }
 
 // PackRef turns a stored reference into the form that readers take.

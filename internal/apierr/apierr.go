@@ -30,18 +30,43 @@ const (
 	Refused          = siltv1.ErrorCode_ERROR_CODE_REFUSED
 	NotFound         = siltv1.ErrorCode_ERROR_CODE_NOT_FOUND
 	Duplicate        = siltv1.ErrorCode_ERROR_CODE_DUPLICATE
+	Removed          = siltv1.ErrorCode_ERROR_CODE_REMOVED
 )
 
 type coded struct {
 	error
 	code Code
+	lost *siltv1.LostRange
 }
 
 func (e *coded) Unwrap() error { return e.error }
 
 // New is fmt.Errorf with a code.
 func New(code Code, format string, args ...any) error {
-	return &coded{fmt.Errorf(format, args...), code}
+	return &coded{error: fmt.Errorf(format, args...), code: code}
+}
+
+// Overtaken is the error for a reader at an offset before its partition's start.
+func Overtaken(topic string, partition int32, offset, start int64) error {
+	return &coded{
+		error: fmt.Errorf("topic %q: offsets %d to %d of partition %d were removed by retention or a trim; the log now starts at %d",
+			topic, offset, start-1, partition, start),
+		code: Removed, lost: &siltv1.LostRange{Partition: partition, Start: offset, End: start},
+	}
+}
+
+// LostRange returns the offsets that an error with the code Removed names, or nil.
+func LostRange(err error) *siltv1.LostRange {
+	for {
+		e, ok := errors.AsType[*coded](err)
+		if !ok || e.code != Removed {
+			return nil
+		}
+		if e.lost != nil {
+			return e.lost
+		}
+		err = e.error
+	}
 }
 
 // CodeOf returns the outermost code in err's chain. An error without one is Unavailable,
@@ -67,7 +92,7 @@ func ToProto(err error) *siltv1.Error {
 	if err == nil {
 		return nil
 	}
-	return &siltv1.Error{Code: CodeOf(err), Message: strings.ToValidUTF8(err.Error(), "?")}
+	return &siltv1.Error{Code: CodeOf(err), Message: strings.ToValidUTF8(err.Error(), "?"), Lost: LostRange(err)}
 }
 
 // FromProto is the inverse of ToProto.
@@ -75,5 +100,5 @@ func FromProto(e *siltv1.Error) error {
 	if e == nil {
 		return nil
 	}
-	return &coded{errors.New(e.GetMessage()), e.GetCode()}
+	return &coded{errors.New(e.GetMessage()), e.GetCode(), e.GetLost()}
 }

@@ -533,9 +533,11 @@ type Pong struct {
 	// The lane that takes partitions for it, if any.
 	Home string `protobuf:"bytes,7,opt,name=home,proto3" json:"home,omitempty"`
 	// Bytes a second written to that lane.
-	Rate          float64 `protobuf:"fixed64,8,opt,name=rate,proto3" json:"rate,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Rate float64 `protobuf:"fixed64,8,opt,name=rate,proto3" json:"rate,omitempty"`
+	// What keeps it from archiving, a sentence each.
+	ArchiveProblems []string `protobuf:"bytes,9,rep,name=archive_problems,json=archiveProblems,proto3" json:"archive_problems,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Pong) Reset() {
@@ -622,6 +624,13 @@ func (x *Pong) GetRate() float64 {
 		return x.Rate
 	}
 	return 0
+}
+
+func (x *Pong) GetArchiveProblems() []string {
+	if x != nil {
+		return x.ArchiveProblems
+	}
+	return nil
 }
 
 // Ends asks an owner where partitions end.
@@ -1109,7 +1118,7 @@ const file_silt_peer_v1_peer_proto_rawDesc = "" +
 	"\bProgress\x12\x16\n" +
 	"\x06synced\x18\x01 \x01(\x04R\x06synced\x12\x14\n" +
 	"\x05probe\x18\x02 \x01(\x04R\x05probe\x12\x12\n" +
-	"\x04full\x18\x03 \x01(\bR\x04full\"\xf4\x02\n" +
+	"\x04full\x18\x03 \x01(\bR\x04full\"\x9f\x03\n" +
 	"\x04Pong\x12+\n" +
 	"\x05agent\x18\x01 \x01(\v2\x15.silt.stored.v1.AgentR\x05agent\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.silt.v1.AgentStateR\x05state\x12#\n" +
@@ -1118,7 +1127,8 @@ const file_silt_peer_v1_peer_proto_rawDesc = "" +
 	"\bsuspects\x18\x05 \x03(\v2 .silt.peer.v1.Pong.SuspectsEntryR\bsuspects\x12!\n" +
 	"\fdisk_problem\x18\x06 \x01(\tR\vdiskProblem\x12\x12\n" +
 	"\x04home\x18\a \x01(\tR\x04home\x12\x12\n" +
-	"\x04rate\x18\b \x01(\x01R\x04rate\x1a;\n" +
+	"\x04rate\x18\b \x01(\x01R\x04rate\x12)\n" +
+	"\x10archive_problems\x18\t \x03(\tR\x0farchiveProblems\x1a;\n" +
 	"\rSuspectsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x8d\x01\n" +

@@ -32,7 +32,9 @@ type Cluster struct {
 	// Whether the bucket holds the cluster's marker.
 	Marked bool `protobuf:"varint,4,opt,name=marked,proto3" json:"marked,omitempty"`
 	// Peers prove with it that they can read this cluster's etcd.
-	PeerSecret    []byte `protobuf:"bytes,5,opt,name=peer_secret,json=peerSecret,proto3" json:"peer_secret,omitempty"`
+	PeerSecret []byte `protobuf:"bytes,5,opt,name=peer_secret,json=peerSecret,proto3" json:"peer_secret,omitempty"`
+	// The ids of the clusters that it was restored from, whose objects it reads.
+	Ancestors     []string `protobuf:"bytes,6,rep,name=ancestors,proto3" json:"ancestors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -98,6 +100,13 @@ func (x *Cluster) GetMarked() bool {
 func (x *Cluster) GetPeerSecret() []byte {
 	if x != nil {
 		return x.PeerSecret
+	}
+	return nil
+}
+
+func (x *Cluster) GetAncestors() []string {
+	if x != nil {
+		return x.Ancestors
 	}
 	return nil
 }
@@ -506,9 +515,14 @@ type Topic struct {
 	// For each partition, an index into `lanes`.
 	Placement []int32 `protobuf:"varint,5,rep,packed,name=placement,proto3" json:"placement,omitempty"`
 	// For each partition, its epoch: 1 at first, and one more after each handoff.
-	Epochs        []int32 `protobuf:"varint,6,rep,packed,name=epochs,proto3" json:"epochs,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Epochs []int32 `protobuf:"varint,6,rep,packed,name=epochs,proto3" json:"epochs,omitempty"`
+	// How long after its append a record is kept; 0 is forever.
+	RetentionMillis int64 `protobuf:"varint,7,opt,name=retention_millis,json=retentionMillis,proto3" json:"retention_millis,omitempty"`
+	// How many bytes of segments each partition keeps; 0 is all.
+	RetentionBytes int64 `protobuf:"varint,8,opt,name=retention_bytes,json=retentionBytes,proto3" json:"retention_bytes,omitempty"`
+	Compact        bool  `protobuf:"varint,9,opt,name=compact,proto3" json:"compact,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Topic) Reset() {
@@ -583,6 +597,268 @@ func (x *Topic) GetEpochs() []int32 {
 	return nil
 }
 
+func (x *Topic) GetRetentionMillis() int64 {
+	if x != nil {
+		return x.RetentionMillis
+	}
+	return 0
+}
+
+func (x *Topic) GetRetentionBytes() int64 {
+	if x != nil {
+		return x.RetentionBytes
+	}
+	return 0
+}
+
+func (x *Topic) GetCompact() bool {
+	if x != nil {
+		return x.Compact
+	}
+	return false
+}
+
+// Archive is where a partition starts, and what its segments hold.
+type Archive struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	TopicId   string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	// The first offset that can be read. A trim may raise it past `end`.
+	Start int64 `protobuf:"varint,3,opt,name=start,proto3" json:"start,omitempty"`
+	// The offsets before it are in `tree`, or were removed.
+	End int64 `protobuf:"varint,4,opt,name=end,proto3" json:"end,omitempty"`
+	// An encoded segment.Tree.
+	Tree []byte `protobuf:"bytes,5,opt,name=tree,proto3" json:"tree,omitempty"`
+	// One more after each commit by an owner. The names of the commit's objects hold it.
+	Version int64 `protobuf:"varint,6,opt,name=version,proto3" json:"version,omitempty"`
+	// Lets an owner recognise its own commit.
+	Token string `protobuf:"bytes,7,opt,name=token,proto3" json:"token,omitempty"`
+	// The segments before this offset are not merged again.
+	Settled       int64       `protobuf:"varint,8,opt,name=settled,proto3" json:"settled,omitempty"`
+	Compaction    *Compaction `protobuf:"bytes,9,opt,name=compaction,proto3" json:"compaction,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Archive) Reset() {
+	*x = Archive{}
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Archive) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Archive) ProtoMessage() {}
+
+func (x *Archive) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Archive.ProtoReflect.Descriptor instead.
+func (*Archive) Descriptor() ([]byte, []int) {
+	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Archive) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *Archive) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *Archive) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *Archive) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *Archive) GetTree() []byte {
+	if x != nil {
+		return x.Tree
+	}
+	return nil
+}
+
+func (x *Archive) GetVersion() int64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Archive) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *Archive) GetSettled() int64 {
+	if x != nil {
+		return x.Settled
+	}
+	return 0
+}
+
+func (x *Archive) GetCompaction() *Compaction {
+	if x != nil {
+		return x.Compaction
+	}
+	return nil
+}
+
+// Compaction is how far a partition has been compacted.
+type Compaction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Before this offset, no two records have the same key.
+	End int64 `protobuf:"varint,1,opt,name=end,proto3" json:"end,omitempty"`
+	// When `end` was reached.
+	Time int64 `protobuf:"varint,2,opt,name=time,proto3" json:"time,omitempty"`
+	// The tombstones before `tombstones_end` may go at `tombstones_due`, which is 0 if there are none.
+	TombstonesEnd int64 `protobuf:"varint,3,opt,name=tombstones_end,json=tombstonesEnd,proto3" json:"tombstones_end,omitempty"`
+	TombstonesDue int64 `protobuf:"varint,4,opt,name=tombstones_due,json=tombstonesDue,proto3" json:"tombstones_due,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Compaction) Reset() {
+	*x = Compaction{}
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Compaction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Compaction) ProtoMessage() {}
+
+func (x *Compaction) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
+func (*Compaction) Descriptor() ([]byte, []int) {
+	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Compaction) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *Compaction) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Compaction) GetTombstonesEnd() int64 {
+	if x != nil {
+		return x.TombstonesEnd
+	}
+	return 0
+}
+
+func (x *Compaction) GetTombstonesDue() int64 {
+	if x != nil {
+		return x.TombstonesDue
+	}
+	return 0
+}
+
+// Garbage lists what one transaction took out of the log.
+type Garbage struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Objects []string               `protobuf:"bytes,1,rep,name=objects,proto3" json:"objects,omitempty"`
+	// Partitions of a deleted topic, with every object of their trees.
+	Archives      []*Archive `protobuf:"bytes,2,rep,name=archives,proto3" json:"archives,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Garbage) Reset() {
+	*x = Garbage{}
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Garbage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Garbage) ProtoMessage() {}
+
+func (x *Garbage) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Garbage.ProtoReflect.Descriptor instead.
+func (*Garbage) Descriptor() ([]byte, []int) {
+	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Garbage) GetObjects() []string {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
+}
+
+func (x *Garbage) GetArchives() []*Archive {
+	if x != nil {
+		return x.Archives
+	}
+	return nil
+}
+
 // PackObject is enough to read a pack's index with one ranged GET, and to check it.
 type PackObject struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -596,7 +872,7 @@ type PackObject struct {
 
 func (x *PackObject) Reset() {
 	*x = PackObject{}
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[8]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -608,7 +884,7 @@ func (x *PackObject) String() string {
 func (*PackObject) ProtoMessage() {}
 
 func (x *PackObject) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[8]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -621,7 +897,7 @@ func (x *PackObject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackObject.ProtoReflect.Descriptor instead.
 func (*PackObject) Descriptor() ([]byte, []int) {
-	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{8}
+	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PackObject) GetName() string {
@@ -665,7 +941,7 @@ type Pack struct {
 
 func (x *Pack) Reset() {
 	*x = Pack{}
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[9]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -677,7 +953,7 @@ func (x *Pack) String() string {
 func (*Pack) ProtoMessage() {}
 
 func (x *Pack) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[9]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -690,7 +966,7 @@ func (x *Pack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pack.ProtoReflect.Descriptor instead.
 func (*Pack) Descriptor() ([]byte, []int) {
-	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{9}
+	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Pack) GetObject() *PackObject {
@@ -738,7 +1014,7 @@ type PackTopic struct {
 
 func (x *PackTopic) Reset() {
 	*x = PackTopic{}
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[10]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +1026,7 @@ func (x *PackTopic) String() string {
 func (*PackTopic) ProtoMessage() {}
 
 func (x *PackTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[10]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +1039,7 @@ func (x *PackTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackTopic.ProtoReflect.Descriptor instead.
 func (*PackTopic) Descriptor() ([]byte, []int) {
-	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{10}
+	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PackTopic) GetTopicId() string {
@@ -823,7 +1099,7 @@ type Gaps struct {
 
 func (x *Gaps) Reset() {
 	*x = Gaps{}
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[11]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -835,7 +1111,7 @@ func (x *Gaps) String() string {
 func (*Gaps) ProtoMessage() {}
 
 func (x *Gaps) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[11]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -848,7 +1124,7 @@ func (x *Gaps) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gaps.ProtoReflect.Descriptor instead.
 func (*Gaps) Descriptor() ([]byte, []int) {
-	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{11}
+	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Gaps) GetTopicId() string {
@@ -903,7 +1179,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[12]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -915,7 +1191,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[12]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -928,7 +1204,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{12}
+	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Group) GetId() string {
@@ -957,7 +1233,7 @@ type Membership struct {
 
 func (x *Membership) Reset() {
 	*x = Membership{}
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[13]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -969,7 +1245,7 @@ func (x *Membership) String() string {
 func (*Membership) ProtoMessage() {}
 
 func (x *Membership) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[13]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -982,7 +1258,7 @@ func (x *Membership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Membership.ProtoReflect.Descriptor instead.
 func (*Membership) Descriptor() ([]byte, []int) {
-	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{13}
+	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Membership) GetEpoch() int64 {
@@ -1009,7 +1285,7 @@ type Cursors struct {
 
 func (x *Cursors) Reset() {
 	*x = Cursors{}
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[14]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1021,7 +1297,7 @@ func (x *Cursors) String() string {
 func (*Cursors) ProtoMessage() {}
 
 func (x *Cursors) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[14]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1034,7 +1310,7 @@ func (x *Cursors) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursors.ProtoReflect.Descriptor instead.
 func (*Cursors) Descriptor() ([]byte, []int) {
-	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{14}
+	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Cursors) GetOffsets() map[int32]int64 {
@@ -1058,7 +1334,7 @@ type PartitionState struct {
 
 func (x *PartitionState) Reset() {
 	*x = PartitionState{}
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[15]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1070,7 +1346,7 @@ func (x *PartitionState) String() string {
 func (*PartitionState) ProtoMessage() {}
 
 func (x *PartitionState) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[15]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1083,7 +1359,7 @@ func (x *PartitionState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionState.ProtoReflect.Descriptor instead.
 func (*PartitionState) Descriptor() ([]byte, []int) {
-	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{15}
+	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PartitionState) GetTopicId() string {
@@ -1136,7 +1412,7 @@ type ProducerState struct {
 
 func (x *ProducerState) Reset() {
 	*x = ProducerState{}
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[16]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1148,7 +1424,7 @@ func (x *ProducerState) String() string {
 func (*ProducerState) ProtoMessage() {}
 
 func (x *ProducerState) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[16]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1161,7 +1437,7 @@ func (x *ProducerState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerState.ProtoReflect.Descriptor instead.
 func (*ProducerState) Descriptor() ([]byte, []int) {
-	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{16}
+	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ProducerState) GetId() uint64 {
@@ -1222,7 +1498,7 @@ type DiskState struct {
 
 func (x *DiskState) Reset() {
 	*x = DiskState{}
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[17]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1234,7 +1510,7 @@ func (x *DiskState) String() string {
 func (*DiskState) ProtoMessage() {}
 
 func (x *DiskState) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[17]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1247,7 +1523,7 @@ func (x *DiskState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskState.ProtoReflect.Descriptor instead.
 func (*DiskState) Descriptor() ([]byte, []int) {
-	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{17}
+	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DiskState) GetId() string {
@@ -1298,7 +1574,7 @@ type Copy struct {
 
 func (x *Copy) Reset() {
 	*x = Copy{}
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[18]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1310,7 +1586,7 @@ func (x *Copy) String() string {
 func (*Copy) ProtoMessage() {}
 
 func (x *Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_stored_v1_stored_proto_msgTypes[18]
+	mi := &file_silt_stored_v1_stored_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1323,7 +1599,7 @@ func (x *Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Copy.ProtoReflect.Descriptor instead.
 func (*Copy) Descriptor() ([]byte, []int) {
-	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{18}
+	return file_silt_stored_v1_stored_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Copy) GetLane() string {
@@ -1351,14 +1627,15 @@ var File_silt_stored_v1_stored_proto protoreflect.FileDescriptor
 
 const file_silt_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1bsilt/stored/v1/stored.proto\x12\x0esilt.stored.v1\"\x86\x01\n" +
+	"\x1bsilt/stored/v1/stored.proto\x12\x0esilt.stored.v1\"\xa4\x01\n" +
 	"\aCluster\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\breplicas\x18\x02 \x01(\x05R\breplicas\x12\x16\n" +
 	"\x06bucket\x18\x03 \x01(\tR\x06bucket\x12\x16\n" +
 	"\x06marked\x18\x04 \x01(\bR\x06marked\x12\x1f\n" +
 	"\vpeer_secret\x18\x05 \x01(\fR\n" +
-	"peerSecret\"'\n" +
+	"peerSecret\x12\x1c\n" +
+	"\tancestors\x18\x06 \x03(\tR\tancestors\"'\n" +
 	"\x06Marker\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\"\x9c\x01\n" +
@@ -1388,14 +1665,38 @@ const file_silt_stored_v1_stored_proto_rawDesc = "" +
 	"\x06Member\x12\x17\n" +
 	"\adisk_id\x18\x01 \x01(\tR\x06diskId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
-	"\x04zone\x18\x03 \x01(\tR\x04zone\"\xa1\x01\n" +
+	"\x04zone\x18\x03 \x01(\tR\x04zone\"\x8f\x02\n" +
 	"\x05Topic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12(\n" +
 	"\x10max_record_bytes\x18\x03 \x01(\x05R\x0emaxRecordBytes\x12\x14\n" +
 	"\x05lanes\x18\x04 \x03(\tR\x05lanes\x12\x1c\n" +
 	"\tplacement\x18\x05 \x03(\x05R\tplacement\x12\x16\n" +
-	"\x06epochs\x18\x06 \x03(\x05R\x06epochs\"r\n" +
+	"\x06epochs\x18\x06 \x03(\x05R\x06epochs\x12)\n" +
+	"\x10retention_millis\x18\a \x01(\x03R\x0fretentionMillis\x12'\n" +
+	"\x0fretention_bytes\x18\b \x01(\x03R\x0eretentionBytes\x12\x18\n" +
+	"\acompact\x18\t \x01(\bR\acompact\"\x84\x02\n" +
+	"\aArchive\x12\x19\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x14\n" +
+	"\x05start\x18\x03 \x01(\x03R\x05start\x12\x10\n" +
+	"\x03end\x18\x04 \x01(\x03R\x03end\x12\x12\n" +
+	"\x04tree\x18\x05 \x01(\fR\x04tree\x12\x18\n" +
+	"\aversion\x18\x06 \x01(\x03R\aversion\x12\x14\n" +
+	"\x05token\x18\a \x01(\tR\x05token\x12\x18\n" +
+	"\asettled\x18\b \x01(\x03R\asettled\x12:\n" +
+	"\n" +
+	"compaction\x18\t \x01(\v2\x1a.silt.stored.v1.CompactionR\n" +
+	"compaction\"\x80\x01\n" +
+	"\n" +
+	"Compaction\x12\x10\n" +
+	"\x03end\x18\x01 \x01(\x03R\x03end\x12\x12\n" +
+	"\x04time\x18\x02 \x01(\x03R\x04time\x12%\n" +
+	"\x0etombstones_end\x18\x03 \x01(\x03R\rtombstonesEnd\x12%\n" +
+	"\x0etombstones_due\x18\x04 \x01(\x03R\rtombstonesDue\"X\n" +
+	"\aGarbage\x12\x18\n" +
+	"\aobjects\x18\x01 \x03(\tR\aobjects\x123\n" +
+	"\barchives\x18\x02 \x03(\v2\x17.silt.stored.v1.ArchiveR\barchives\"r\n" +
 	"\n" +
 	"PackObject\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
@@ -1478,7 +1779,7 @@ func file_silt_stored_v1_stored_proto_rawDescGZIP() []byte {
 	return file_silt_stored_v1_stored_proto_rawDescData
 }
 
-var file_silt_stored_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_silt_stored_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_silt_stored_v1_stored_proto_goTypes = []any{
 	(*Cluster)(nil),        // 0: silt.stored.v1.Cluster
 	(*Marker)(nil),         // 1: silt.stored.v1.Marker
@@ -1488,38 +1789,43 @@ var file_silt_stored_v1_stored_proto_goTypes = []any{
 	(*Journal)(nil),        // 5: silt.stored.v1.Journal
 	(*Member)(nil),         // 6: silt.stored.v1.Member
 	(*Topic)(nil),          // 7: silt.stored.v1.Topic
-	(*PackObject)(nil),     // 8: silt.stored.v1.PackObject
-	(*Pack)(nil),           // 9: silt.stored.v1.Pack
-	(*PackTopic)(nil),      // 10: silt.stored.v1.PackTopic
-	(*Gaps)(nil),           // 11: silt.stored.v1.Gaps
-	(*Group)(nil),          // 12: silt.stored.v1.Group
-	(*Membership)(nil),     // 13: silt.stored.v1.Membership
-	(*Cursors)(nil),        // 14: silt.stored.v1.Cursors
-	(*PartitionState)(nil), // 15: silt.stored.v1.PartitionState
-	(*ProducerState)(nil),  // 16: silt.stored.v1.ProducerState
-	(*DiskState)(nil),      // 17: silt.stored.v1.DiskState
-	(*Copy)(nil),           // 18: silt.stored.v1.Copy
-	nil,                    // 19: silt.stored.v1.Cursors.OffsetsEntry
-	nil,                    // 20: silt.stored.v1.DiskState.FencesEntry
+	(*Archive)(nil),        // 8: silt.stored.v1.Archive
+	(*Compaction)(nil),     // 9: silt.stored.v1.Compaction
+	(*Garbage)(nil),        // 10: silt.stored.v1.Garbage
+	(*PackObject)(nil),     // 11: silt.stored.v1.PackObject
+	(*Pack)(nil),           // 12: silt.stored.v1.Pack
+	(*PackTopic)(nil),      // 13: silt.stored.v1.PackTopic
+	(*Gaps)(nil),           // 14: silt.stored.v1.Gaps
+	(*Group)(nil),          // 15: silt.stored.v1.Group
+	(*Membership)(nil),     // 16: silt.stored.v1.Membership
+	(*Cursors)(nil),        // 17: silt.stored.v1.Cursors
+	(*PartitionState)(nil), // 18: silt.stored.v1.PartitionState
+	(*ProducerState)(nil),  // 19: silt.stored.v1.ProducerState
+	(*DiskState)(nil),      // 20: silt.stored.v1.DiskState
+	(*Copy)(nil),           // 21: silt.stored.v1.Copy
+	nil,                    // 22: silt.stored.v1.Cursors.OffsetsEntry
+	nil,                    // 23: silt.stored.v1.DiskState.FencesEntry
 }
 var file_silt_stored_v1_stored_proto_depIdxs = []int32{
 	2,  // 0: silt.stored.v1.Lane.owner:type_name -> silt.stored.v1.Agent
 	5,  // 1: silt.stored.v1.Lane.journal:type_name -> silt.stored.v1.Journal
-	8,  // 2: silt.stored.v1.Lane.checkpoint:type_name -> silt.stored.v1.PackObject
+	11, // 2: silt.stored.v1.Lane.checkpoint:type_name -> silt.stored.v1.PackObject
 	4,  // 3: silt.stored.v1.Journal.id:type_name -> silt.stored.v1.JournalID
 	6,  // 4: silt.stored.v1.Journal.members:type_name -> silt.stored.v1.Member
-	8,  // 5: silt.stored.v1.Pack.object:type_name -> silt.stored.v1.PackObject
-	10, // 6: silt.stored.v1.Pack.topics:type_name -> silt.stored.v1.PackTopic
-	19, // 7: silt.stored.v1.Cursors.offsets:type_name -> silt.stored.v1.Cursors.OffsetsEntry
-	16, // 8: silt.stored.v1.PartitionState.producers:type_name -> silt.stored.v1.ProducerState
-	20, // 9: silt.stored.v1.DiskState.fences:type_name -> silt.stored.v1.DiskState.FencesEntry
-	18, // 10: silt.stored.v1.DiskState.copies:type_name -> silt.stored.v1.Copy
-	4,  // 11: silt.stored.v1.Copy.journal:type_name -> silt.stored.v1.JournalID
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	9,  // 5: silt.stored.v1.Archive.compaction:type_name -> silt.stored.v1.Compaction
+	8,  // 6: silt.stored.v1.Garbage.archives:type_name -> silt.stored.v1.Archive
+	11, // 7: silt.stored.v1.Pack.object:type_name -> silt.stored.v1.PackObject
+	13, // 8: silt.stored.v1.Pack.topics:type_name -> silt.stored.v1.PackTopic
+	22, // 9: silt.stored.v1.Cursors.offsets:type_name -> silt.stored.v1.Cursors.OffsetsEntry
+	19, // 10: silt.stored.v1.PartitionState.producers:type_name -> silt.stored.v1.ProducerState
+	23, // 11: silt.stored.v1.DiskState.fences:type_name -> silt.stored.v1.DiskState.FencesEntry
+	21, // 12: silt.stored.v1.DiskState.copies:type_name -> silt.stored.v1.Copy
+	4,  // 13: silt.stored.v1.Copy.journal:type_name -> silt.stored.v1.JournalID
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_silt_stored_v1_stored_proto_init() }
@@ -1533,7 +1839,7 @@ func file_silt_stored_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_silt_stored_v1_stored_proto_rawDesc), len(file_silt_stored_v1_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -41,7 +41,7 @@ func connectCode(code apierr.Code) connect.Code {
 		return connect.CodeAlreadyExists
 	case apierr.TooLarge, apierr.Backpressure:
 		return connect.CodeResourceExhausted
-	case apierr.OffsetOutOfRange:
+	case apierr.OffsetOutOfRange, apierr.Removed:
 		return connect.CodeOutOfRange
 	case apierr.NotOwner, apierr.Unavailable:
 		return connect.CodeUnavailable
@@ -84,6 +84,9 @@ func FromConnect(err error) error {
 		value, _ := detail.Value() // A detail of an unknown type is not ours.
 		if e, ok := value.(*siltv1.Error); ok {
 			code, cause.message = e.GetCode(), e.GetMessage()
+			if e.GetLost() != nil {
+				cause.cause = apierr.FromProto(e)
+			}
 			break
 		}
 	}

@@ -53,6 +53,8 @@ const (
 	ErrorCode_ERROR_CODE_NOT_FOUND ErrorCode = 14
 	// The batch was stored before, too long ago to tell at which offsets.
 	ErrorCode_ERROR_CODE_DUPLICATE ErrorCode = 15
+	// Retention or a trim has removed the offset.
+	ErrorCode_ERROR_CODE_REMOVED ErrorCode = 16
 )
 
 // Enum value maps for ErrorCode.
@@ -74,6 +76,7 @@ var (
 		13: "ERROR_CODE_REFUSED",
 		14: "ERROR_CODE_NOT_FOUND",
 		15: "ERROR_CODE_DUPLICATE",
+		16: "ERROR_CODE_REMOVED",
 	}
 	ErrorCode_value = map[string]int32{
 		"ERROR_CODE_UNSPECIFIED":         0,
@@ -92,6 +95,7 @@ var (
 		"ERROR_CODE_REFUSED":             13,
 		"ERROR_CODE_NOT_FOUND":           14,
 		"ERROR_CODE_DUPLICATE":           15,
+		"ERROR_CODE_REMOVED":             16,
 	}
 )
 
@@ -124,9 +128,11 @@ func (ErrorCode) EnumDescriptor() ([]byte, []int) {
 
 // Error says why a call, or one part of it, failed. A failed call carries one as a detail.
 type Error struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Code          ErrorCode              `protobuf:"varint,1,opt,name=code,proto3,enum=silt.v1.ErrorCode" json:"code,omitempty"`
-	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Code    ErrorCode              `protobuf:"varint,1,opt,name=code,proto3,enum=silt.v1.ErrorCode" json:"code,omitempty"`
+	Message string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// Set with ERROR_CODE_REMOVED.
+	Lost          *LostRange `protobuf:"bytes,3,opt,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -175,14 +181,87 @@ func (x *Error) GetMessage() string {
 	return ""
 }
 
+func (x *Error) GetLost() *LostRange {
+	if x != nil {
+		return x.Lost
+	}
+	return nil
+}
+
+// LostRange is the offsets that a reader came too late for. The partition now starts at `end`.
+type LostRange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Partition     int32                  `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	Start         int64                  `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	End           int64                  `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LostRange) Reset() {
+	*x = LostRange{}
+	mi := &file_silt_v1_error_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LostRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LostRange) ProtoMessage() {}
+
+func (x *LostRange) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_error_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LostRange.ProtoReflect.Descriptor instead.
+func (*LostRange) Descriptor() ([]byte, []int) {
+	return file_silt_v1_error_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *LostRange) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *LostRange) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *LostRange) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
 var File_silt_v1_error_proto protoreflect.FileDescriptor
 
 const file_silt_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x13silt/v1/error.proto\x12\asilt.v1\"I\n" +
+	"\x13silt/v1/error.proto\x12\asilt.v1\"q\n" +
 	"\x05Error\x12&\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x12.silt.v1.ErrorCodeR\x04code\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage*\xc6\x03\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12&\n" +
+	"\x04lost\x18\x03 \x01(\v2\x12.silt.v1.LostRangeR\x04lost\"Q\n" +
+	"\tLostRange\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\x03R\x03end*\xde\x03\n" +
 	"\tErrorCode\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12ERROR_CODE_INVALID\x10\x01\x12\x1e\n" +
@@ -200,7 +279,8 @@ const file_silt_v1_error_proto_rawDesc = "" +
 	"\x12ERROR_CODE_DAMAGED\x10\f\x12\x16\n" +
 	"\x12ERROR_CODE_REFUSED\x10\r\x12\x18\n" +
 	"\x14ERROR_CODE_NOT_FOUND\x10\x0e\x12\x18\n" +
-	"\x14ERROR_CODE_DUPLICATE\x10\x0fB4Z2github.com/silt/silt/proto/silt/v1;siltv1b\x06proto3"
+	"\x14ERROR_CODE_DUPLICATE\x10\x0f\x12\x16\n" +
+	"\x12ERROR_CODE_REMOVED\x10\x10B4Z2github.com/silt/silt/proto/silt/v1;siltv1b\x06proto3"
 
 var (
 	file_silt_v1_error_proto_rawDescOnce sync.Once
@@ -215,18 +295,20 @@ func file_silt_v1_error_proto_rawDescGZIP() []byte {
 }
 
 var file_silt_v1_error_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_silt_v1_error_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_silt_v1_error_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_silt_v1_error_proto_goTypes = []any{
-	(ErrorCode)(0), // 0: silt.v1.ErrorCode
-	(*Error)(nil),  // 1: silt.v1.Error
+	(ErrorCode)(0),    // 0: silt.v1.ErrorCode
+	(*Error)(nil),     // 1: silt.v1.Error
+	(*LostRange)(nil), // 2: silt.v1.LostRange
 }
 var file_silt_v1_error_proto_depIdxs = []int32{
 	0, // 0: silt.v1.Error.code:type_name -> silt.v1.ErrorCode
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	2, // 1: silt.v1.Error.lost:type_name -> silt.v1.LostRange
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_silt_v1_error_proto_init() }
@@ -240,7 +322,7 @@ func file_silt_v1_error_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_silt_v1_error_proto_rawDesc), len(file_silt_v1_error_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   1,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -379,7 +379,9 @@ type ReadRequest struct {
 	// 100 by default. A response also stops at about 4 MiB.
 	MaxRecords int32 `protobuf:"varint,3,opt,name=max_records,json=maxRecords,proto3" json:"max_records,omitempty"`
 	// How long to wait when there is nothing to read; at most a minute.
-	Wait          *durationpb.Duration `protobuf:"bytes,4,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait *durationpb.Duration `protobuf:"bytes,4,opt,name=wait,proto3" json:"wait,omitempty"`
+	// Returns only the records with this key.
+	Key           []byte `protobuf:"bytes,5,opt,name=key,proto3,oneof" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -438,6 +440,13 @@ func (x *ReadRequest) GetMaxRecords() int32 {
 func (x *ReadRequest) GetWait() *durationpb.Duration {
 	if x != nil {
 		return x.Wait
+	}
+	return nil
+}
+
+func (x *ReadRequest) GetKey() []byte {
+	if x != nil {
+		return x.Key
 	}
 	return nil
 }
@@ -945,9 +954,11 @@ func (x *AppendResult) GetError() *Error {
 }
 
 type FetchRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	TopicId       string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	Ranges        []*Range               `protobuf:"bytes,2,rep,name=ranges,proto3" json:"ranges,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	TopicId string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Ranges  []*Range               `protobuf:"bytes,2,rep,name=ranges,proto3" json:"ranges,omitempty"`
+	// Lets the agent skip what can't hold this key. Records with other keys may still come.
+	Key           []byte `protobuf:"bytes,3,opt,name=key,proto3,oneof" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -992,6 +1003,13 @@ func (x *FetchRequest) GetTopicId() string {
 func (x *FetchRequest) GetRanges() []*Range {
 	if x != nil {
 		return x.Ranges
+	}
+	return nil
+}
+
+func (x *FetchRequest) GetKey() []byte {
+	if x != nil {
+		return x.Key
 	}
 	return nil
 }
@@ -1206,13 +1224,15 @@ const file_silt_v1_log_proto_rawDesc = "" +
 	"_partitionB\x0e\n" +
 	"\f_producer_id\"B\n" +
 	"\x0fProduceResponse\x12/\n" +
-	"\tpositions\x18\x01 \x03(\v2\x11.silt.v1.PositionR\tpositions\"\x9a\x01\n" +
+	"\tpositions\x18\x01 \x03(\v2\x11.silt.v1.PositionR\tpositions\"\xb9\x01\n" +
 	"\vReadRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12%\n" +
 	"\x04from\x18\x02 \x03(\v2\x11.silt.v1.PositionR\x04from\x12\x1f\n" +
 	"\vmax_records\x18\x03 \x01(\x05R\n" +
 	"maxRecords\x12-\n" +
-	"\x04wait\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"}\n" +
+	"\x04wait\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x15\n" +
+	"\x03key\x18\x05 \x01(\fH\x00R\x03key\x88\x01\x01B\x06\n" +
+	"\x04_key\"}\n" +
 	"\fReadResponse\x12/\n" +
 	"\arecords\x18\x01 \x03(\v2\x15.silt.v1.StoredRecordR\arecords\x12%\n" +
 	"\x04next\x18\x02 \x03(\v2\x11.silt.v1.PositionR\x04next\x12\x15\n" +
@@ -1247,10 +1267,12 @@ const file_silt_v1_log_proto_rawDesc = "" +
 	"\aresults\x18\x01 \x03(\v2\x15.silt.v1.AppendResultR\aresults\"L\n" +
 	"\fAppendResult\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12$\n" +
-	"\x05error\x18\x02 \x01(\v2\x0e.silt.v1.ErrorR\x05error\"Q\n" +
+	"\x05error\x18\x02 \x01(\v2\x0e.silt.v1.ErrorR\x05error\"p\n" +
 	"\fFetchRequest\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12&\n" +
-	"\x06ranges\x18\x02 \x03(\v2\x0e.silt.v1.RangeR\x06ranges\"Z\n" +
+	"\x06ranges\x18\x02 \x03(\v2\x0e.silt.v1.RangeR\x06ranges\x12\x15\n" +
+	"\x03key\x18\x03 \x01(\fH\x00R\x03key\x88\x01\x01B\x06\n" +
+	"\x04_key\"Z\n" +
 	"\x05Range\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x15\n" +
@@ -1360,11 +1382,13 @@ func file_silt_v1_log_proto_init() {
 	file_silt_v1_log_proto_msgTypes[0].OneofWrappers = []any{}
 	file_silt_v1_log_proto_msgTypes[1].OneofWrappers = []any{}
 	file_silt_v1_log_proto_msgTypes[3].OneofWrappers = []any{}
+	file_silt_v1_log_proto_msgTypes[5].OneofWrappers = []any{}
 	file_silt_v1_log_proto_msgTypes[7].OneofWrappers = []any{}
 	file_silt_v1_log_proto_msgTypes[8].OneofWrappers = []any{
 		(*SeekRequest_Edge)(nil),
 		(*SeekRequest_Time)(nil),
 	}
+	file_silt_v1_log_proto_msgTypes[14].OneofWrappers = []any{}
 	file_silt_v1_log_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -9,6 +9,7 @@ package siltv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -29,6 +30,11 @@ type Topic struct {
 	Id             string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	Partitions     int32  `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
 	MaxRecordBytes int32  `protobuf:"varint,4,opt,name=max_record_bytes,json=maxRecordBytes,proto3" json:"max_record_bytes,omitempty"`
+	// Missing if records are kept forever.
+	Retention *durationpb.Duration `protobuf:"bytes,5,opt,name=retention,proto3" json:"retention,omitempty"`
+	// 0 if there is no limit.
+	RetentionBytes int64 `protobuf:"varint,6,opt,name=retention_bytes,json=retentionBytes,proto3" json:"retention_bytes,omitempty"`
+	Compact        bool  `protobuf:"varint,7,opt,name=compact,proto3" json:"compact,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -91,6 +97,27 @@ func (x *Topic) GetMaxRecordBytes() int32 {
 	return 0
 }
 
+func (x *Topic) GetRetention() *durationpb.Duration {
+	if x != nil {
+		return x.Retention
+	}
+	return nil
+}
+
+func (x *Topic) GetRetentionBytes() int64 {
+	if x != nil {
+		return x.RetentionBytes
+	}
+	return 0
+}
+
+func (x *Topic) GetCompact() bool {
+	if x != nil {
+		return x.Compact
+	}
+	return false
+}
+
 // TopicSettings holds what a call sets. What is missing keeps its value, or takes its default.
 type TopicSettings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -98,8 +125,14 @@ type TopicSettings struct {
 	Partitions *int32 `protobuf:"varint,1,opt,name=partitions,proto3,oneof" json:"partitions,omitempty"`
 	// Key, value and headers together: 1 MiB by default, at most 16 MiB.
 	MaxRecordBytes *int32 `protobuf:"varint,2,opt,name=max_record_bytes,json=maxRecordBytes,proto3,oneof" json:"max_record_bytes,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// How long a record is kept after it was appended, whatever its timestamp. Zero, the default, is forever.
+	Retention *durationpb.Duration `protobuf:"bytes,3,opt,name=retention,proto3" json:"retention,omitempty"`
+	// Each partition drops its oldest segments for as long as this many bytes of them remain. 0, the default, is no limit.
+	RetentionBytes *int64 `protobuf:"varint,4,opt,name=retention_bytes,json=retentionBytes,proto3,oneof" json:"retention_bytes,omitempty"`
+	// Whether only the newest record of each key is kept. One with a null value deletes its key, and stays for a day.
+	Compact       *bool `protobuf:"varint,5,opt,name=compact,proto3,oneof" json:"compact,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TopicSettings) Reset() {
@@ -144,6 +177,27 @@ func (x *TopicSettings) GetMaxRecordBytes() int32 {
 		return *x.MaxRecordBytes
 	}
 	return 0
+}
+
+func (x *TopicSettings) GetRetention() *durationpb.Duration {
+	if x != nil {
+		return x.Retention
+	}
+	return nil
+}
+
+func (x *TopicSettings) GetRetentionBytes() int64 {
+	if x != nil && x.RetentionBytes != nil {
+		return *x.RetentionBytes
+	}
+	return 0
+}
+
+func (x *TopicSettings) GetCompact() bool {
+	if x != nil && x.Compact != nil {
+		return *x.Compact
+	}
+	return false
 }
 
 type CreateTopicRequest struct {
@@ -418,6 +472,113 @@ func (*DeleteTopicResponse) Descriptor() ([]byte, []int) {
 	return file_silt_v1_topic_proto_rawDescGZIP(), []int{7}
 }
 
+type TrimTopicRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// The new start of each partition, at most its end. A start never goes back.
+	Before []*Position `protobuf:"bytes,2,rep,name=before,proto3" json:"before,omitempty"`
+	// If set, the call fails unless the topic has this id.
+	TopicId       string `protobuf:"bytes,3,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrimTopicRequest) Reset() {
+	*x = TrimTopicRequest{}
+	mi := &file_silt_v1_topic_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrimTopicRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrimTopicRequest) ProtoMessage() {}
+
+func (x *TrimTopicRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_topic_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrimTopicRequest.ProtoReflect.Descriptor instead.
+func (*TrimTopicRequest) Descriptor() ([]byte, []int) {
+	return file_silt_v1_topic_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *TrimTopicRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *TrimTopicRequest) GetBefore() []*Position {
+	if x != nil {
+		return x.Before
+	}
+	return nil
+}
+
+func (x *TrimTopicRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+type TrimTopicResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where those partitions start now, in the request's order.
+	Starts        []*Position `protobuf:"bytes,1,rep,name=starts,proto3" json:"starts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrimTopicResponse) Reset() {
+	*x = TrimTopicResponse{}
+	mi := &file_silt_v1_topic_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrimTopicResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrimTopicResponse) ProtoMessage() {}
+
+func (x *TrimTopicResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_silt_v1_topic_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrimTopicResponse.ProtoReflect.Descriptor instead.
+func (*TrimTopicResponse) Descriptor() ([]byte, []int) {
+	return file_silt_v1_topic_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *TrimTopicResponse) GetStarts() []*Position {
+	if x != nil {
+		return x.Starts
+	}
+	return nil
+}
+
 type ListTopicsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -426,7 +587,7 @@ type ListTopicsRequest struct {
 
 func (x *ListTopicsRequest) Reset() {
 	*x = ListTopicsRequest{}
-	mi := &file_silt_v1_topic_proto_msgTypes[8]
+	mi := &file_silt_v1_topic_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -438,7 +599,7 @@ func (x *ListTopicsRequest) String() string {
 func (*ListTopicsRequest) ProtoMessage() {}
 
 func (x *ListTopicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_topic_proto_msgTypes[8]
+	mi := &file_silt_v1_topic_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -451,7 +612,7 @@ func (x *ListTopicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopicsRequest.ProtoReflect.Descriptor instead.
 func (*ListTopicsRequest) Descriptor() ([]byte, []int) {
-	return file_silt_v1_topic_proto_rawDescGZIP(), []int{8}
+	return file_silt_v1_topic_proto_rawDescGZIP(), []int{10}
 }
 
 type ListTopicsResponse struct {
@@ -463,7 +624,7 @@ type ListTopicsResponse struct {
 
 func (x *ListTopicsResponse) Reset() {
 	*x = ListTopicsResponse{}
-	mi := &file_silt_v1_topic_proto_msgTypes[9]
+	mi := &file_silt_v1_topic_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -475,7 +636,7 @@ func (x *ListTopicsResponse) String() string {
 func (*ListTopicsResponse) ProtoMessage() {}
 
 func (x *ListTopicsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_topic_proto_msgTypes[9]
+	mi := &file_silt_v1_topic_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -488,7 +649,7 @@ func (x *ListTopicsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopicsResponse.ProtoReflect.Descriptor instead.
 func (*ListTopicsResponse) Descriptor() ([]byte, []int) {
-	return file_silt_v1_topic_proto_rawDescGZIP(), []int{9}
+	return file_silt_v1_topic_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListTopicsResponse) GetTopics() []*Topic {
@@ -507,7 +668,7 @@ type DescribeTopicRequest struct {
 
 func (x *DescribeTopicRequest) Reset() {
 	*x = DescribeTopicRequest{}
-	mi := &file_silt_v1_topic_proto_msgTypes[10]
+	mi := &file_silt_v1_topic_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -519,7 +680,7 @@ func (x *DescribeTopicRequest) String() string {
 func (*DescribeTopicRequest) ProtoMessage() {}
 
 func (x *DescribeTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_topic_proto_msgTypes[10]
+	mi := &file_silt_v1_topic_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -532,7 +693,7 @@ func (x *DescribeTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeTopicRequest.ProtoReflect.Descriptor instead.
 func (*DescribeTopicRequest) Descriptor() ([]byte, []int) {
-	return file_silt_v1_topic_proto_rawDescGZIP(), []int{10}
+	return file_silt_v1_topic_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DescribeTopicRequest) GetTopic() string {
@@ -552,7 +713,7 @@ type DescribeTopicResponse struct {
 
 func (x *DescribeTopicResponse) Reset() {
 	*x = DescribeTopicResponse{}
-	mi := &file_silt_v1_topic_proto_msgTypes[11]
+	mi := &file_silt_v1_topic_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -564,7 +725,7 @@ func (x *DescribeTopicResponse) String() string {
 func (*DescribeTopicResponse) ProtoMessage() {}
 
 func (x *DescribeTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_topic_proto_msgTypes[11]
+	mi := &file_silt_v1_topic_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -577,7 +738,7 @@ func (x *DescribeTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeTopicResponse.ProtoReflect.Descriptor instead.
 func (*DescribeTopicResponse) Descriptor() ([]byte, []int) {
-	return file_silt_v1_topic_proto_rawDescGZIP(), []int{11}
+	return file_silt_v1_topic_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DescribeTopicResponse) GetTopic() *Topic {
@@ -612,7 +773,7 @@ type PartitionStatus struct {
 
 func (x *PartitionStatus) Reset() {
 	*x = PartitionStatus{}
-	mi := &file_silt_v1_topic_proto_msgTypes[12]
+	mi := &file_silt_v1_topic_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +785,7 @@ func (x *PartitionStatus) String() string {
 func (*PartitionStatus) ProtoMessage() {}
 
 func (x *PartitionStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_topic_proto_msgTypes[12]
+	mi := &file_silt_v1_topic_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +798,7 @@ func (x *PartitionStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionStatus.ProtoReflect.Descriptor instead.
 func (*PartitionStatus) Descriptor() ([]byte, []int) {
-	return file_silt_v1_topic_proto_rawDescGZIP(), []int{12}
+	return file_silt_v1_topic_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PartitionStatus) GetPartition() int32 {
@@ -702,7 +863,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_silt_v1_topic_proto_msgTypes[13]
+	mi := &file_silt_v1_topic_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -714,7 +875,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_topic_proto_msgTypes[13]
+	mi := &file_silt_v1_topic_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -727,7 +888,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_silt_v1_topic_proto_rawDescGZIP(), []int{13}
+	return file_silt_v1_topic_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Gap) GetStart() int64 {
@@ -767,7 +928,7 @@ type RouteTopicRequest struct {
 
 func (x *RouteTopicRequest) Reset() {
 	*x = RouteTopicRequest{}
-	mi := &file_silt_v1_topic_proto_msgTypes[14]
+	mi := &file_silt_v1_topic_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -779,7 +940,7 @@ func (x *RouteTopicRequest) String() string {
 func (*RouteTopicRequest) ProtoMessage() {}
 
 func (x *RouteTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_topic_proto_msgTypes[14]
+	mi := &file_silt_v1_topic_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -792,7 +953,7 @@ func (x *RouteTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteTopicRequest.ProtoReflect.Descriptor instead.
 func (*RouteTopicRequest) Descriptor() ([]byte, []int) {
-	return file_silt_v1_topic_proto_rawDescGZIP(), []int{14}
+	return file_silt_v1_topic_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RouteTopicRequest) GetTopic() string {
@@ -817,7 +978,7 @@ type RouteTopicResponse struct {
 
 func (x *RouteTopicResponse) Reset() {
 	*x = RouteTopicResponse{}
-	mi := &file_silt_v1_topic_proto_msgTypes[15]
+	mi := &file_silt_v1_topic_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -829,7 +990,7 @@ func (x *RouteTopicResponse) String() string {
 func (*RouteTopicResponse) ProtoMessage() {}
 
 func (x *RouteTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_topic_proto_msgTypes[15]
+	mi := &file_silt_v1_topic_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -842,7 +1003,7 @@ func (x *RouteTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteTopicResponse.ProtoReflect.Descriptor instead.
 func (*RouteTopicResponse) Descriptor() ([]byte, []int) {
-	return file_silt_v1_topic_proto_rawDescGZIP(), []int{15}
+	return file_silt_v1_topic_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RouteTopicResponse) GetTopic() *Topic {
@@ -884,7 +1045,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_silt_v1_topic_proto_msgTypes[16]
+	mi := &file_silt_v1_topic_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -896,7 +1057,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_v1_topic_proto_msgTypes[16]
+	mi := &file_silt_v1_topic_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -909,7 +1070,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_silt_v1_topic_proto_rawDescGZIP(), []int{16}
+	return file_silt_v1_topic_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Endpoint) GetName() string {
@@ -937,21 +1098,30 @@ var File_silt_v1_topic_proto protoreflect.FileDescriptor
 
 const file_silt_v1_topic_proto_rawDesc = "" +
 	"\n" +
-	"\x13silt/v1/topic.proto\x12\asilt.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"u\n" +
+	"\x13silt/v1/topic.proto\x12\asilt.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11silt/v1/log.proto\"\xf1\x01\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x03 \x01(\x05R\n" +
 	"partitions\x12(\n" +
-	"\x10max_record_bytes\x18\x04 \x01(\x05R\x0emaxRecordBytes\"\x87\x01\n" +
+	"\x10max_record_bytes\x18\x04 \x01(\x05R\x0emaxRecordBytes\x127\n" +
+	"\tretention\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\tretention\x12'\n" +
+	"\x0fretention_bytes\x18\x06 \x01(\x03R\x0eretentionBytes\x12\x18\n" +
+	"\acompact\x18\a \x01(\bR\acompact\"\xad\x02\n" +
 	"\rTopicSettings\x12#\n" +
 	"\n" +
 	"partitions\x18\x01 \x01(\x05H\x00R\n" +
 	"partitions\x88\x01\x01\x12-\n" +
-	"\x10max_record_bytes\x18\x02 \x01(\x05H\x01R\x0emaxRecordBytes\x88\x01\x01B\r\n" +
+	"\x10max_record_bytes\x18\x02 \x01(\x05H\x01R\x0emaxRecordBytes\x88\x01\x01\x127\n" +
+	"\tretention\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\tretention\x12,\n" +
+	"\x0fretention_bytes\x18\x04 \x01(\x03H\x02R\x0eretentionBytes\x88\x01\x01\x12\x1d\n" +
+	"\acompact\x18\x05 \x01(\bH\x03R\acompact\x88\x01\x01B\r\n" +
 	"\v_partitionsB\x13\n" +
-	"\x11_max_record_bytes\"^\n" +
+	"\x11_max_record_bytesB\x12\n" +
+	"\x10_retention_bytesB\n" +
+	"\n" +
+	"\b_compact\"^\n" +
 	"\x12CreateTopicRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x122\n" +
 	"\bsettings\x18\x02 \x01(\v2\x16.silt.v1.TopicSettingsR\bsettings\";\n" +
@@ -964,7 +1134,13 @@ const file_silt_v1_topic_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\v2\x0e.silt.v1.TopicR\x05topic\"*\n" +
 	"\x12DeleteTopicRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\"\x15\n" +
-	"\x13DeleteTopicResponse\"\x13\n" +
+	"\x13DeleteTopicResponse\"n\n" +
+	"\x10TrimTopicRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12)\n" +
+	"\x06before\x18\x02 \x03(\v2\x11.silt.v1.PositionR\x06before\x12\x19\n" +
+	"\btopic_id\x18\x03 \x01(\tR\atopicId\">\n" +
+	"\x11TrimTopicResponse\x12)\n" +
+	"\x06starts\x18\x01 \x03(\v2\x11.silt.v1.PositionR\x06starts\"\x13\n" +
 	"\x11ListTopicsRequest\"<\n" +
 	"\x12ListTopicsResponse\x12&\n" +
 	"\x06topics\x18\x01 \x03(\v2\x0e.silt.v1.TopicR\x06topics\",\n" +
@@ -999,11 +1175,12 @@ const file_silt_v1_topic_proto_rawDesc = "" +
 	"\bEndpoint\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
-	"\x04zone\x18\x03 \x01(\tR\x04zone2\xc4\x03\n" +
+	"\x04zone\x18\x03 \x01(\tR\x04zone2\x88\x04\n" +
 	"\fTopicService\x12H\n" +
 	"\vCreateTopic\x12\x1b.silt.v1.CreateTopicRequest\x1a\x1c.silt.v1.CreateTopicResponse\x12B\n" +
 	"\tEditTopic\x12\x19.silt.v1.EditTopicRequest\x1a\x1a.silt.v1.EditTopicResponse\x12H\n" +
-	"\vDeleteTopic\x12\x1b.silt.v1.DeleteTopicRequest\x1a\x1c.silt.v1.DeleteTopicResponse\x12E\n" +
+	"\vDeleteTopic\x12\x1b.silt.v1.DeleteTopicRequest\x1a\x1c.silt.v1.DeleteTopicResponse\x12B\n" +
+	"\tTrimTopic\x12\x19.silt.v1.TrimTopicRequest\x1a\x1a.silt.v1.TrimTopicResponse\x12E\n" +
 	"\n" +
 	"ListTopics\x12\x1a.silt.v1.ListTopicsRequest\x1a\x1b.silt.v1.ListTopicsResponse\x12N\n" +
 	"\rDescribeTopic\x12\x1d.silt.v1.DescribeTopicRequest\x1a\x1e.silt.v1.DescribeTopicResponse\x12E\n" +
@@ -1022,7 +1199,7 @@ func file_silt_v1_topic_proto_rawDescGZIP() []byte {
 	return file_silt_v1_topic_proto_rawDescData
 }
 
-var file_silt_v1_topic_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_silt_v1_topic_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_silt_v1_topic_proto_goTypes = []any{
 	(*Topic)(nil),                 // 0: silt.v1.Topic
 	(*TopicSettings)(nil),         // 1: silt.v1.TopicSettings
@@ -1032,46 +1209,56 @@ var file_silt_v1_topic_proto_goTypes = []any{
 	(*EditTopicResponse)(nil),     // 5: silt.v1.EditTopicResponse
 	(*DeleteTopicRequest)(nil),    // 6: silt.v1.DeleteTopicRequest
 	(*DeleteTopicResponse)(nil),   // 7: silt.v1.DeleteTopicResponse
-	(*ListTopicsRequest)(nil),     // 8: silt.v1.ListTopicsRequest
-	(*ListTopicsResponse)(nil),    // 9: silt.v1.ListTopicsResponse
-	(*DescribeTopicRequest)(nil),  // 10: silt.v1.DescribeTopicRequest
-	(*DescribeTopicResponse)(nil), // 11: silt.v1.DescribeTopicResponse
-	(*PartitionStatus)(nil),       // 12: silt.v1.PartitionStatus
-	(*Gap)(nil),                   // 13: silt.v1.Gap
-	(*RouteTopicRequest)(nil),     // 14: silt.v1.RouteTopicRequest
-	(*RouteTopicResponse)(nil),    // 15: silt.v1.RouteTopicResponse
-	(*Endpoint)(nil),              // 16: silt.v1.Endpoint
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*TrimTopicRequest)(nil),      // 8: silt.v1.TrimTopicRequest
+	(*TrimTopicResponse)(nil),     // 9: silt.v1.TrimTopicResponse
+	(*ListTopicsRequest)(nil),     // 10: silt.v1.ListTopicsRequest
+	(*ListTopicsResponse)(nil),    // 11: silt.v1.ListTopicsResponse
+	(*DescribeTopicRequest)(nil),  // 12: silt.v1.DescribeTopicRequest
+	(*DescribeTopicResponse)(nil), // 13: silt.v1.DescribeTopicResponse
+	(*PartitionStatus)(nil),       // 14: silt.v1.PartitionStatus
+	(*Gap)(nil),                   // 15: silt.v1.Gap
+	(*RouteTopicRequest)(nil),     // 16: silt.v1.RouteTopicRequest
+	(*RouteTopicResponse)(nil),    // 17: silt.v1.RouteTopicResponse
+	(*Endpoint)(nil),              // 18: silt.v1.Endpoint
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*Position)(nil),              // 20: silt.v1.Position
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
 }
 var file_silt_v1_topic_proto_depIdxs = []int32{
-	1,  // 0: silt.v1.CreateTopicRequest.settings:type_name -> silt.v1.TopicSettings
-	0,  // 1: silt.v1.CreateTopicResponse.topic:type_name -> silt.v1.Topic
-	1,  // 2: silt.v1.EditTopicRequest.settings:type_name -> silt.v1.TopicSettings
-	0,  // 3: silt.v1.EditTopicResponse.topic:type_name -> silt.v1.Topic
-	0,  // 4: silt.v1.ListTopicsResponse.topics:type_name -> silt.v1.Topic
-	0,  // 5: silt.v1.DescribeTopicResponse.topic:type_name -> silt.v1.Topic
-	12, // 6: silt.v1.DescribeTopicResponse.partitions:type_name -> silt.v1.PartitionStatus
-	13, // 7: silt.v1.PartitionStatus.gaps:type_name -> silt.v1.Gap
-	17, // 8: silt.v1.Gap.time:type_name -> google.protobuf.Timestamp
-	0,  // 9: silt.v1.RouteTopicResponse.topic:type_name -> silt.v1.Topic
-	16, // 10: silt.v1.RouteTopicResponse.agents:type_name -> silt.v1.Endpoint
-	2,  // 11: silt.v1.TopicService.CreateTopic:input_type -> silt.v1.CreateTopicRequest
-	4,  // 12: silt.v1.TopicService.EditTopic:input_type -> silt.v1.EditTopicRequest
-	6,  // 13: silt.v1.TopicService.DeleteTopic:input_type -> silt.v1.DeleteTopicRequest
-	8,  // 14: silt.v1.TopicService.ListTopics:input_type -> silt.v1.ListTopicsRequest
-	10, // 15: silt.v1.TopicService.DescribeTopic:input_type -> silt.v1.DescribeTopicRequest
-	14, // 16: silt.v1.TopicService.RouteTopic:input_type -> silt.v1.RouteTopicRequest
-	3,  // 17: silt.v1.TopicService.CreateTopic:output_type -> silt.v1.CreateTopicResponse
-	5,  // 18: silt.v1.TopicService.EditTopic:output_type -> silt.v1.EditTopicResponse
-	7,  // 19: silt.v1.TopicService.DeleteTopic:output_type -> silt.v1.DeleteTopicResponse
-	9,  // 20: silt.v1.TopicService.ListTopics:output_type -> silt.v1.ListTopicsResponse
-	11, // 21: silt.v1.TopicService.DescribeTopic:output_type -> silt.v1.DescribeTopicResponse
-	15, // 22: silt.v1.TopicService.RouteTopic:output_type -> silt.v1.RouteTopicResponse
-	17, // [17:23] is the sub-list for method output_type
-	11, // [11:17] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	19, // 0: silt.v1.Topic.retention:type_name -> google.protobuf.Duration
+	19, // 1: silt.v1.TopicSettings.retention:type_name -> google.protobuf.Duration
+	1,  // 2: silt.v1.CreateTopicRequest.settings:type_name -> silt.v1.TopicSettings
+	0,  // 3: silt.v1.CreateTopicResponse.topic:type_name -> silt.v1.Topic
+	1,  // 4: silt.v1.EditTopicRequest.settings:type_name -> silt.v1.TopicSettings
+	0,  // 5: silt.v1.EditTopicResponse.topic:type_name -> silt.v1.Topic
+	20, // 6: silt.v1.TrimTopicRequest.before:type_name -> silt.v1.Position
+	20, // 7: silt.v1.TrimTopicResponse.starts:type_name -> silt.v1.Position
+	0,  // 8: silt.v1.ListTopicsResponse.topics:type_name -> silt.v1.Topic
+	0,  // 9: silt.v1.DescribeTopicResponse.topic:type_name -> silt.v1.Topic
+	14, // 10: silt.v1.DescribeTopicResponse.partitions:type_name -> silt.v1.PartitionStatus
+	15, // 11: silt.v1.PartitionStatus.gaps:type_name -> silt.v1.Gap
+	21, // 12: silt.v1.Gap.time:type_name -> google.protobuf.Timestamp
+	0,  // 13: silt.v1.RouteTopicResponse.topic:type_name -> silt.v1.Topic
+	18, // 14: silt.v1.RouteTopicResponse.agents:type_name -> silt.v1.Endpoint
+	2,  // 15: silt.v1.TopicService.CreateTopic:input_type -> silt.v1.CreateTopicRequest
+	4,  // 16: silt.v1.TopicService.EditTopic:input_type -> silt.v1.EditTopicRequest
+	6,  // 17: silt.v1.TopicService.DeleteTopic:input_type -> silt.v1.DeleteTopicRequest
+	8,  // 18: silt.v1.TopicService.TrimTopic:input_type -> silt.v1.TrimTopicRequest
+	10, // 19: silt.v1.TopicService.ListTopics:input_type -> silt.v1.ListTopicsRequest
+	12, // 20: silt.v1.TopicService.DescribeTopic:input_type -> silt.v1.DescribeTopicRequest
+	16, // 21: silt.v1.TopicService.RouteTopic:input_type -> silt.v1.RouteTopicRequest
+	3,  // 22: silt.v1.TopicService.CreateTopic:output_type -> silt.v1.CreateTopicResponse
+	5,  // 23: silt.v1.TopicService.EditTopic:output_type -> silt.v1.EditTopicResponse
+	7,  // 24: silt.v1.TopicService.DeleteTopic:output_type -> silt.v1.DeleteTopicResponse
+	9,  // 25: silt.v1.TopicService.TrimTopic:output_type -> silt.v1.TrimTopicResponse
+	11, // 26: silt.v1.TopicService.ListTopics:output_type -> silt.v1.ListTopicsResponse
+	13, // 27: silt.v1.TopicService.DescribeTopic:output_type -> silt.v1.DescribeTopicResponse
+	17, // 28: silt.v1.TopicService.RouteTopic:output_type -> silt.v1.RouteTopicResponse
+	22, // [22:29] is the sub-list for method output_type
+	15, // [15:22] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_silt_v1_topic_proto_init() }
@@ -1079,15 +1266,16 @@ func file_silt_v1_topic_proto_init() {
 	if File_silt_v1_topic_proto != nil {
 		return
 	}
+	file_silt_v1_log_proto_init()
 	file_silt_v1_topic_proto_msgTypes[1].OneofWrappers = []any{}
-	file_silt_v1_topic_proto_msgTypes[12].OneofWrappers = []any{}
+	file_silt_v1_topic_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_silt_v1_topic_proto_rawDesc), len(file_silt_v1_topic_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

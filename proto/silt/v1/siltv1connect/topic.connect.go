@@ -41,6 +41,8 @@ const (
 	// TopicServiceDeleteTopicProcedure is the fully-qualified name of the TopicService's DeleteTopic
 	// RPC.
 	TopicServiceDeleteTopicProcedure = "/silt.v1.TopicService/DeleteTopic"
+	// TopicServiceTrimTopicProcedure is the fully-qualified name of the TopicService's TrimTopic RPC.
+	TopicServiceTrimTopicProcedure = "/silt.v1.TopicService/TrimTopic"
 	// TopicServiceListTopicsProcedure is the fully-qualified name of the TopicService's ListTopics RPC.
 	TopicServiceListTopicsProcedure = "/silt.v1.TopicService/ListTopics"
 	// TopicServiceDescribeTopicProcedure is the fully-qualified name of the TopicService's
@@ -56,6 +58,8 @@ type TopicServiceClient interface {
 	EditTopic(context.Context, *connect.Request[v1.EditTopicRequest]) (*connect.Response[v1.EditTopicResponse], error)
 	// DeleteTopic deletes a topic with its cursors.
 	DeleteTopic(context.Context, *connect.Request[v1.DeleteTopicRequest]) (*connect.Response[v1.DeleteTopicResponse], error)
+	// TrimTopic removes the records before an offset of each given partition.
+	TrimTopic(context.Context, *connect.Request[v1.TrimTopicRequest]) (*connect.Response[v1.TrimTopicResponse], error)
 	ListTopics(context.Context, *connect.Request[v1.ListTopicsRequest]) (*connect.Response[v1.ListTopicsResponse], error)
 	// DescribeTopic asks every owner for its partitions' offsets.
 	DescribeTopic(context.Context, *connect.Request[v1.DescribeTopicRequest]) (*connect.Response[v1.DescribeTopicResponse], error)
@@ -92,6 +96,12 @@ func NewTopicServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			connect.WithSchema(topicServiceMethods.ByName("DeleteTopic")),
 			connect.WithClientOptions(opts...),
 		),
+		trimTopic: connect.NewClient[v1.TrimTopicRequest, v1.TrimTopicResponse](
+			httpClient,
+			baseURL+TopicServiceTrimTopicProcedure,
+			connect.WithSchema(topicServiceMethods.ByName("TrimTopic")),
+			connect.WithClientOptions(opts...),
+		),
 		listTopics: connect.NewClient[v1.ListTopicsRequest, v1.ListTopicsResponse](
 			httpClient,
 			baseURL+TopicServiceListTopicsProcedure,
@@ -118,6 +128,7 @@ type topicServiceClient struct {
 	createTopic   *connect.Client[v1.CreateTopicRequest, v1.CreateTopicResponse]
 	editTopic     *connect.Client[v1.EditTopicRequest, v1.EditTopicResponse]
 	deleteTopic   *connect.Client[v1.DeleteTopicRequest, v1.DeleteTopicResponse]
+	trimTopic     *connect.Client[v1.TrimTopicRequest, v1.TrimTopicResponse]
 	listTopics    *connect.Client[v1.ListTopicsRequest, v1.ListTopicsResponse]
 	describeTopic *connect.Client[v1.DescribeTopicRequest, v1.DescribeTopicResponse]
 	routeTopic    *connect.Client[v1.RouteTopicRequest, v1.RouteTopicResponse]
@@ -136,6 +147,11 @@ func (c *topicServiceClient) EditTopic(ctx context.Context, req *connect.Request
 // DeleteTopic calls silt.v1.TopicService.DeleteTopic.
 func (c *topicServiceClient) DeleteTopic(ctx context.Context, req *connect.Request[v1.DeleteTopicRequest]) (*connect.Response[v1.DeleteTopicResponse], error) {
 	return c.deleteTopic.CallUnary(ctx, req)
+}
+
+// TrimTopic calls silt.v1.TopicService.TrimTopic.
+func (c *topicServiceClient) TrimTopic(ctx context.Context, req *connect.Request[v1.TrimTopicRequest]) (*connect.Response[v1.TrimTopicResponse], error) {
+	return c.trimTopic.CallUnary(ctx, req)
 }
 
 // ListTopics calls silt.v1.TopicService.ListTopics.
@@ -159,6 +175,8 @@ type TopicServiceHandler interface {
 	EditTopic(context.Context, *connect.Request[v1.EditTopicRequest]) (*connect.Response[v1.EditTopicResponse], error)
 	// DeleteTopic deletes a topic with its cursors.
 	DeleteTopic(context.Context, *connect.Request[v1.DeleteTopicRequest]) (*connect.Response[v1.DeleteTopicResponse], error)
+	// TrimTopic removes the records before an offset of each given partition.
+	TrimTopic(context.Context, *connect.Request[v1.TrimTopicRequest]) (*connect.Response[v1.TrimTopicResponse], error)
 	ListTopics(context.Context, *connect.Request[v1.ListTopicsRequest]) (*connect.Response[v1.ListTopicsResponse], error)
 	// DescribeTopic asks every owner for its partitions' offsets.
 	DescribeTopic(context.Context, *connect.Request[v1.DescribeTopicRequest]) (*connect.Response[v1.DescribeTopicResponse], error)
@@ -191,6 +209,12 @@ func NewTopicServiceHandler(svc TopicServiceHandler, opts ...connect.HandlerOpti
 		connect.WithSchema(topicServiceMethods.ByName("DeleteTopic")),
 		connect.WithHandlerOptions(opts...),
 	)
+	topicServiceTrimTopicHandler := connect.NewUnaryHandler(
+		TopicServiceTrimTopicProcedure,
+		svc.TrimTopic,
+		connect.WithSchema(topicServiceMethods.ByName("TrimTopic")),
+		connect.WithHandlerOptions(opts...),
+	)
 	topicServiceListTopicsHandler := connect.NewUnaryHandler(
 		TopicServiceListTopicsProcedure,
 		svc.ListTopics,
@@ -217,6 +241,8 @@ func NewTopicServiceHandler(svc TopicServiceHandler, opts ...connect.HandlerOpti
 			topicServiceEditTopicHandler.ServeHTTP(w, r)
 		case TopicServiceDeleteTopicProcedure:
 			topicServiceDeleteTopicHandler.ServeHTTP(w, r)
+		case TopicServiceTrimTopicProcedure:
+			topicServiceTrimTopicHandler.ServeHTTP(w, r)
 		case TopicServiceListTopicsProcedure:
 			topicServiceListTopicsHandler.ServeHTTP(w, r)
 		case TopicServiceDescribeTopicProcedure:
@@ -242,6 +268,10 @@ func (UnimplementedTopicServiceHandler) EditTopic(context.Context, *connect.Requ
 
 func (UnimplementedTopicServiceHandler) DeleteTopic(context.Context, *connect.Request[v1.DeleteTopicRequest]) (*connect.Response[v1.DeleteTopicResponse], error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("silt.v1.TopicService.DeleteTopic is not implemented"))
+}
+
+func (UnimplementedTopicServiceHandler) TrimTopic(context.Context, *connect.Request[v1.TrimTopicRequest]) (*connect.Response[v1.TrimTopicResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("silt.v1.TopicService.TrimTopic is not implemented"))
 }
 
 func (UnimplementedTopicServiceHandler) ListTopics(context.Context, *connect.Request[v1.ListTopicsRequest]) (*connect.Response[v1.ListTopicsResponse], error) {
