@@ -1,6 +1,13 @@
 package segment
 
-import "github.com/silt/silt/segment/batch"
+import (
+	"math"
+
+	"github.com/silt/silt/segment/batch"
+)
+
+// Batches made from rows are about this size, so that a small read is sent little that it didn't ask for.
+const rowBatchBytes = 64 << 10
 
 // Row is a record with what its batch and its agent said of it: one row of a segment.
 type Row struct {
@@ -30,4 +37,24 @@ func EachRow(d *batch.Decoder, b batch.Batch, appendTime int64, visit func(Row) 
 		}
 		return visit(row)
 	})
+}
+
+// Batches encodes rows, whose offsets rise, as uncompressed batches with no producer.
+func Batches(rows []Row) []batch.Batch {
+	var batches []batch.Batch
+	var builder batch.Builder
+	for len(rows) > 0 {
+		builder.Reset()
+		first := &rows[0]
+		// Readers add one to the last delta, in 32 bits.
+		for len(rows) > 0 && builder.Len() < rowBatchBytes && rows[0].Offset-first.Offset < math.MaxInt32 && rows[0].LeaderEpoch == first.LeaderEpoch {
+			builder.AddAt(rows[0].Record, int32(rows[0].Offset-first.Offset))
+			rows = rows[1:]
+		}
+		b := builder.Build(nil, batch.None, batch.NoProducer)
+		b.SetBaseOffset(first.Offset)
+		b.SetLeaderEpoch(first.LeaderEpoch)
+		batches = append(batches, b)
+	}
+	return batches
 }

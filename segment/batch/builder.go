@@ -9,18 +9,22 @@ const minCompressBytes = 2 << 10
 // Builder encodes records into a batch. The zero value is ready, and Reset keeps its memory.
 type Builder struct {
 	records           []byte
-	count             int
+	count, covered    int // Records, and the offsets that they cover.
 	baseTime, maxTime int64
 }
 
 // Add copies r into the batch. r.Offset is ignored: records are numbered from 0.
-func (b *Builder) Add(r Record) {
+func (b *Builder) Add(r Record) { b.AddAt(r, int32(b.covered)) }
+
+// AddAt is Add for a record that is delta offsets after the batch's base. Deltas must rise. A batch
+// with holes can be read, and not appended.
+func (b *Builder) AddAt(r Record, delta int32) {
 	if b.count == 0 {
 		b.baseTime, b.maxTime = r.Timestamp, r.Timestamp
 	}
 	b.maxTime = max(b.maxTime, r.Timestamp)
-	b.records = appendRecord(b.records, &r, r.Timestamp-b.baseTime, int64(b.count))
-	b.count++
+	b.records = appendRecord(b.records, &r, r.Timestamp-b.baseTime, int64(delta))
+	b.count, b.covered = b.count+1, int(delta)+1
 }
 
 // Len returns the size that the batch would have uncompressed, header included. Build never
@@ -52,7 +56,7 @@ func (b *Builder) Build(dst []byte, codec Codec, p Producer) Batch {
 	out.SetLeaderEpoch(-1)
 	out[atMagic] = magic
 	be.PutUint16(out[atAttributes:], uint16(used))
-	be.PutUint32(out[atLastDelta:], uint32(b.count-1))
+	be.PutUint32(out[atLastDelta:], uint32(b.covered-1))
 	be.PutUint64(out[atBaseTime:], uint64(b.baseTime))
 	be.PutUint64(out[atMaxTime:], uint64(b.maxTime))
 	be.PutUint32(out[atCount:], uint32(b.count))

@@ -12,10 +12,11 @@ import (
 // MaxBytes is the most that one call of Expand yields, and the largest window that it accepts.
 const MaxBytes = 64 << 20
 
-const (
-	maxBlockBytes = 128 << 10
-	slackBytes    = 64 // Lets the decoder use its fast copies, which overrun.
-)
+// SlackBytes is the room that Expand needs beyond the content. It lets the decoder use its fast
+// copies, which overrun.
+const SlackBytes = 64
+
+const maxBlockBytes = 128 << 10
 
 // ErrTooLarge means that the content is over MaxBytes.
 var ErrTooLarge = errors.New("the content is over 64 MiB")
@@ -74,7 +75,7 @@ func Expand(buf, src []byte) ([]byte, error) {
 		return nil, ErrTooLarge
 	}
 	// The decoder notices that it has passed the limit only after the block that does so.
-	if room := int(min(stated+unstated, MaxBytes+2*maxBlockBytes)) + slackBytes; cap(buf) < room {
+	if room := int(min(stated+unstated, MaxBytes+2*maxBlockBytes)) + SlackBytes; cap(buf) < room {
 		buf = make([]byte, 0, room)
 	}
 	out, err := decoder.DecodeAll(src, buf[:0])
