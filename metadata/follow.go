@@ -94,6 +94,9 @@ func checkSuccessor(old, next *View) error {
 	if id := old.Cluster.GetId(); id != "" && next.Cluster.GetId() != id {
 		return fmt.Errorf("%w: it held cluster %s, and now holds %q", ErrRolledBack, id, next.Cluster.GetId())
 	}
+	if next.Keeper.GetEpoch() < old.Keeper.GetEpoch() || next.Keeper.GetSequence() < old.Keeper.GetSequence() {
+		return fmt.Errorf("%w: it knows of fewer snapshots than before", ErrRolledBack)
+	}
 	for id, lane := range old.Lanes {
 		now := next.Lanes[id]
 		if now.GetEpoch() < lane.GetEpoch() || now.GetCheckpoint().GetName() < lane.GetCheckpoint().GetName() {

@@ -84,6 +84,9 @@ func (s *Store) CommitPack(ctx context.Context, tenure Tenure, pack *storedpb.Pa
 		if err != nil || lane.GetCheckpoint().GetName() >= pack.GetObject().GetName() {
 			return err
 		}
+		if err := v.checkOffsetLimit(pack); err != nil {
+			return err
+		}
 		// Only the lane's owner flushes or moves its partitions, so comparing the lane covers these too.
 		for _, ranges := range pack.GetTopics() {
 			topic := v.Topics[ranges.GetTopicId()]

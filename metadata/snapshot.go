@@ -97,7 +97,6 @@ const (
 // State is all of etcd at one revision.
 type State struct {
 	Image
-	Keeper *storedpb.Keeper
 	// Garbage is in the order of its making.
 	Garbage []Garbage
 }
@@ -120,7 +119,7 @@ func (s *Store) ReadState(ctx context.Context) (*State, error) {
 	if err := checkSuccessor(known, v); err != nil {
 		return nil, s.fail(err)
 	}
-	state := &State{Image: Image{View: v}, Keeper: &storedpb.Keeper{}}
+	state := &State{Image: Image{View: v}}
 	for _, pair := range pairs {
 		if err := state.add(pair); err != nil {
 			return nil, fmt.Errorf("etcd key %s can't be read: %w", pair.Key, err)
@@ -132,9 +131,7 @@ func (s *Store) ReadState(ctx context.Context) (*State, error) {
 
 func (s *State) add(pair kv.Pair) (err error) {
 	switch key := pair.Key; {
-	case key == keeperKey:
-		return storedpb.Unseal(pair.Value, s.Keeper)
-	case key == headKey || key == restoringKey || strings.HasPrefix(key, agentsPrefix) || strings.HasPrefix(key, disksPrefix):
+	case key == keeperKey || key == headKey || key == restoringKey || strings.HasPrefix(key, agentsPrefix) || strings.HasPrefix(key, disksPrefix):
 		return nil
 	case strings.HasPrefix(key, garbagePrefix):
 		garbage := Garbage{Garbage: &storedpb.Garbage{}, Revision: pair.Revision, key: key}

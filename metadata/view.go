@@ -21,6 +21,8 @@ type View struct {
 	Head int64
 	// Cluster is nil while etcd is empty.
 	Cluster *storedpb.Cluster
+	// Keeper is nil until an agent first claims that role, and in a snapshot.
+	Keeper *storedpb.Keeper
 	// Agents are keyed by disk id, Lanes and Topics by id.
 	Agents map[string]*storedpb.Agent
 	Lanes  map[string]*storedpb.Lane
@@ -114,7 +116,7 @@ type revised[T any] struct {
 
 func (v *View) apply(events []kv.Event, revision int64) (*View, error) {
 	e := edit{copied: map[string]bool{}, copiedShelves: map[*stock]bool{}, retired: map[string]bool{}, View: &View{
-		Revision: revision, Head: v.Head, Cluster: v.Cluster, Packs: v.Packs, Deleted: maps.Clone(v.Deleted),
+		Revision: revision, Head: v.Head, Cluster: v.Cluster, Keeper: v.Keeper, Packs: v.Packs, Deleted: maps.Clone(v.Deleted),
 		Agents: maps.Clone(v.Agents), Lanes: maps.Clone(v.Lanes), Topics: maps.Clone(v.Topics),
 		names: maps.Clone(v.names), revisions: maps.Clone(v.revisions), replaced: make(chan struct{}),
 	}}
@@ -202,6 +204,9 @@ func (e *edit) apply(event kv.Event) error {
 	case key == clusterKey:
 		e.Cluster = &storedpb.Cluster{}
 		return storedpb.Unseal(event.Value, e.Cluster)
+	case key == keeperKey:
+		e.Keeper = &storedpb.Keeper{}
+		return storedpb.Unseal(event.Value, e.Keeper)
 	case strings.HasPrefix(key, agentsPrefix):
 		agent := &storedpb.Agent{}
 		e.Agents[key[len(agentsPrefix):]] = agent

@@ -3,10 +3,7 @@ package tiering
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/silt/silt/internal/await"
@@ -53,9 +50,7 @@ func (f *Flusher) Flush(ctx context.Context, ranges []Range, checkpoint []byte, 
 		return err
 	}
 	f.sequence++
-	// The random part keeps an etcd that was rolled back from ever having an object overwritten.
-	ref := pack.Ref(fmt.Sprintf("packs/%s/%010d-%010d-%s.pack",
-		f.Tenure.Lane, f.Tenure.Epoch, f.sequence, strings.ToLower(rand.Text()[:8])))
+	ref := pack.Ref(PackName{f.Tenure, f.sequence}.New())
 
 	err = f.persist(ctx, func() error { return f.Bucket.Put(ctx, ref.Name, pack, ref.Size) })
 	if err != nil {
