@@ -69,11 +69,18 @@ func Start(ctx context.Context, cfg Config) (_ *Agent, err error) {
 	parts := core.Config{
 		Name: name, Zone: cfg.Zone, Address: a.address, Replicas: cfg.Replicas, DefaultReplicas: 3,
 		FlushInterval: cfg.FlushInterval, FlushBytes: cfg.FlushBytes, JournalBudget: cfg.JournalBudget, MemoryBytes: cfg.Memory,
+		ArchiveAfter: cfg.ArchiveAfter, ScratchDir: cfg.DataDir,
 		EtcdPrefix: cfg.EtcdPrefix, CompactEtcd: !cfg.NoEtcdCompaction,
 		Dial: peer.DialTCP(name), Now: time.Now, Logger: cfg.Logger,
 	}
 	if parts.Bucket, err = bucket.Open(cfg.Bucket, cfg.S3); err != nil {
 		return nil, err
+	}
+	if s3 := cfg.S3; cfg.StorageClass != "" {
+		s3.StorageClass = cfg.StorageClass
+		if parts.LastingBucket, err = bucket.Open(cfg.Bucket, s3); err != nil {
+			return nil, err
+		}
 	}
 	if parts.Disk, err = disk.OpenDir(filepath.Join(cfg.DataDir, "journal")); err != nil {
 		return nil, err

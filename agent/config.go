@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/silt/silt/agent/internal/core"
 	"github.com/silt/silt/tiering/bucket"
 )
 
@@ -41,12 +42,16 @@ type Config struct {
 	// Bucket is s3://BUCKET/PREFIX or a folder. With embedded etcd it defaults to a folder under DataDir.
 	Bucket string
 	S3     bucket.S3Options
+	// StorageClass is the S3 storage class of segments that are merged or need no merging.
+	StorageClass string
 
 	// Replicas is 1, 3 or 5, and is fixed when the cluster is created: by default 3, or 1 with embedded etcd.
 	Replicas int
 	// A lane flushes after FlushInterval (10 s) or FlushBytes (64 MiB), whichever comes first.
 	FlushInterval time.Duration
 	FlushBytes    int64
+	// ArchiveAfter (10 min) is how long records stay in packs before they become segments.
+	ArchiveAfter time.Duration
 	// JournalBudget (8 GiB) bounds the journals on disk, and Memory (1 GiB) the agent's buffers and caches.
 	JournalBudget, Memory int64
 
@@ -54,7 +59,10 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-var labelPattern = regexp.MustCompile(`^[a-zA-Z0-9._:-]{0,249}$`)
+var (
+	labelPattern = regexp.MustCompile(`^[a-zA-Z0-9._:-]{0,249}$`)
+	classPattern = regexp.MustCompile(`^[A-Z0-9_]{0,64}$`)
+)
 
 // Validate checks the settings against each other, without touching anything.
 func (c Config) Validate() error {
@@ -83,6 +91,14 @@ func (c Config) Validate() error {
 		return errors.New("--flush-interval must be at least 1ms")
 	case c.FlushBytes < 1 || c.FlushBytes > maxFlushBytes:
 		return errors.New("--flush-bytes must be positive and at most 128MiB")
+	case c.ArchiveAfter < time.Millisecond:
+		return errors.New("--archive-after must be at least 1ms")
+	case c.StorageClass != "" && !strings.HasPrefix(c.Bucket, "s3://"):
+		return errors.New("--storage-class needs an s3:// --bucket; a folder has no classes")
+	case !classPattern.MatchString(c.StorageClass):
+		return fmt.Errorf("--storage-class must be like STANDARD_IA, not %q", c.StorageClass)
+	case c.StorageClass == "GLACIER" || c.StorageClass == "DEEP_ARCHIVE":
+		return fmt.Errorf("objects of --storage-class %s can't be read until they are restored; the coldest that Silt can use is GLACIER_IR", c.StorageClass)
 	case c.JournalBudget < minJournalBudget:
 		return errors.New("--journal-budget must be at least 1MiB")
 	case c.Memory < minMemory:
@@ -100,6 +116,7 @@ func (c Config) withDefaults() Config {
 	}
 	c.FlushInterval = cmp.Or(c.FlushInterval, 10*time.Second)
 	c.FlushBytes = cmp.Or(c.FlushBytes, 64<<20)
+	c.ArchiveAfter = cmp.Or(c.ArchiveAfter, core.DefaultArchiveAfter)
 	c.JournalBudget = cmp.Or(c.JournalBudget, 8<<30)
 	c.Memory = cmp.Or(c.Memory, 1<<30)
 	c.Logger = cmp.Or(c.Logger, slog.Default())

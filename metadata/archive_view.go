@@ -74,7 +74,7 @@ func (v *View) Spent(pack *storedpb.Pack) bool {
 	for _, ranges := range pack.GetTopics() {
 		t := v.Topics[ranges.GetTopicId()]
 		for i, p := range ranges.GetPartitions() {
-			if t != nil && ranges.GetStarts()[i]+ranges.GetLengths()[i] > t.Archived(p) {
+			if t != nil && (p >= t.Partitions() || ranges.GetStarts()[i]+ranges.GetLengths()[i] > t.Archived(p)) {
 				return false
 			}
 		}
@@ -170,12 +170,12 @@ func (e *edit) addPacks(packs []*storedpb.Pack) error {
 		ref := PackRef(pack.GetObject())
 		for _, ranges := range pack.GetTopics() {
 			t, n := e.own(ranges.GetTopicId()), len(ranges.GetPartitions())
-			if t == nil {
-				continue
-			}
-			outside := slices.ContainsFunc(ranges.GetPartitions(), func(p int32) bool { return p < 0 || p >= t.Partitions() })
+			outside := slices.ContainsFunc(ranges.GetPartitions(), func(p int32) bool { return p < 0 || t != nil && p >= t.Partitions() })
 			if outside || len(ranges.GetStarts()) != n || len(ranges.GetLengths()) != n || len(ranges.GetMaxTimes()) != n || len(ranges.GetBytes()) != n {
 				return fmt.Errorf("etcd's record of %s is wrong: its ranges don't add up", ref.Name)
+			}
+			if t == nil {
+				continue
 			}
 			for i, p := range ranges.GetPartitions() {
 				start := ranges.GetStarts()[i]

@@ -137,7 +137,8 @@ func statusTable(s statusJSON) *table {
 
 func (a *app) clusterCommand() *cobra.Command {
 	return group("cluster", "Inspect and operate the cluster", "  silt cluster status\n  silt cluster drain a1",
-		a.statusCommand(), a.drainCommand(), a.flushCommand(), a.abandonCommand())
+		a.statusCommand(), a.drainCommand(), a.flushCommand(), a.abandonCommand(),
+		a.allowDeletionCommand())
 }
 
 func (a *app) statusCommand() *cobra.Command {

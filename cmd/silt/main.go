@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/silt/silt/client"
 )
@@ -100,6 +101,7 @@ func (a *app) rootCommand() *cobra.Command {
   echo hello | silt produce orders
   silt read orders`,
 		a.serveCommand(), a.demoCommand(), a.topicCommand(), a.produceCommand(), a.readCommand(), a.consumeCommand(),
+		a.exportCommand(), a.archiveCommand(), a.eraseCommand(), a.restoreCommand(),
 		a.clusterCommand(), a.benchCommand(), a.versionCommand(), a.completionCommand())
 	root.Long = `Silt is a distributed log on object storage.
 
@@ -155,18 +157,25 @@ func arguments(least, most int) cobra.PositionalArgs {
 
 // withClient makes cmd a command that talks to a cluster.
 func (a *app) withClient(cmd *cobra.Command, run func(ctx context.Context, c *client.Client, args []string) error) *cobra.Command {
-	flags := cmd.Flags()
+	a.defineServer(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return a.connected(cmd.Context(), func(c *client.Client) error { return run(cmd.Context(), c, args) })
+	}
+	return cmd
+}
+
+func (a *app) defineServer(flags *pflag.FlagSet) {
 	flags.StringVar(&a.server, "server", defaultAddress, "agents' `ADDRESSES`, comma-separated")
 	flags.Var(newDuration(&a.timeout, 2*time.Minute), "timeout", "how long to retry while the cluster is unavailable")
 	fromEnvironment(flags, "server", "timeout")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		c, err := client.Dial(cmd.Context(), a.server, client.Zone(a.zone), client.DeliveryTimeout(a.timeout),
-			client.OnDelay(func(cause error) { a.notef("still trying: %v", cause) }))
-		if err != nil {
-			return err
-		}
-		defer func() { _ = c.Close() }() // A command that writes has flushed, and reported the outcome.
-		return run(cmd.Context(), c, args)
+}
+
+func (a *app) connected(ctx context.Context, use func(*client.Client) error) error {
+	c, err := client.Dial(ctx, a.server, client.Zone(a.zone), client.DeliveryTimeout(a.timeout),
+		client.OnDelay(func(cause error) { a.notef("still trying: %v", cause) }))
+	if err != nil {
+		return err
 	}
-	return cmd
+	defer func() { _ = c.Close() }() // A command that writes has flushed, and reported the outcome.
+	return use(c)
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
@@ -15,40 +14,31 @@ import (
 
 // reading is one run of `silt read` or `silt consume`.
 type reading struct {
-	app         *app
-	from, until position
-	limit       countValue
-	follow      bool
-	partitions  []int32
-	key         string
-	hasKey      bool
+	app *app
+	selector
+	limit  countValue
+	follow bool
 
-	printed atomic.Int64
-	buffer  bytes.Buffer
+	failures    int // How many partitions have failed.
+	lastFailure error
+	printed     atomic.Int64
+	buffer      bytes.Buffer
 }
 
 func (a *app) newReading(cmd *cobra.Command, fromUsage string) *reading {
-	r := &reading{app: a, from: position{text: "start"}}
+	r := &reading{app: a}
 	flags := cmd.Flags()
-	flags.Var(&r.from, "from", fromUsage+": "+positionHelp)
-	flags.Var(&r.until, "until", "where to stop, exclusive; takes what --from does")
+	r.define(flags, fromUsage)
 	flags.VarP(&r.limit, "limit", "n", "stop after this many records")
 	flags.BoolVarP(&r.follow, "follow", "f", false, "wait for new records instead of stopping at the end")
-	flags.Int32SliceVar(&r.partitions, "partition", nil, "read only these `PARTITIONS`, comma-separated")
-	flags.Lookup("partition").DefValue = ""
-	flags.StringVar(&r.key, "key", "", "print only the records with this `KEY`")
 	flags.StringVar(&a.zone, "zone", "", "read from an agent in this `ZONE`, if it has one")
 	fromEnvironment(flags, "zone")
 	cmd.Args = arguments(1, 1)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		r.hasKey = flags.Changed("key")
-		switch {
-		case r.follow && r.until.text != "":
+		if r.follow && r.until.text != "" {
 			return usagef("--until stops and --follow doesn't; give one of them")
-		case r.until.text == "start":
-			return usagef("--until start would read nothing")
 		}
-		return nil
+		return r.check(cmd)
 	}
 	return r
 }
@@ -58,23 +48,24 @@ func (a *app) readCommand() *cobra.Command {
 		Use: "read TOPIC", Short: "Print a topic's records",
 		Long: `Print a topic's records, a value a line, and stop at the end. Nothing is committed.
 Each partition is in order; partitions are mixed. PARTITION:OFFSET reads only the partitions
-that it names, unless --partition is given.`,
+that it names, unless --partition is given.
+
+With --bucket it needs no agent and no etcd, and reads up to the newest snapshot. With -f as well,
+it goes on from there through the cluster.`,
 		Example: `  silt read orders --from -2h --key o-17
   silt read orders --from 3:4100 -n 10 --json
-  silt read orders --from end -f`,
+  silt read orders --from end -f
+  silt read orders --bucket s3://logs/prod`,
 	}
 	r := a.newReading(cmd, "where to start")
-	return a.withClient(cmd, func(ctx context.Context, c *client.Client, args []string) error {
-		if len(r.partitions) == 0 {
-			r.partitions = append(r.from.partitions(), r.until.partitions()...)
-		}
+	return a.withSource(cmd, func() bool { return r.follow }, func(ctx context.Context, from source, topic string) error {
 		defer r.showProgress()()
-		for records, err := range c.ReadBatches(ctx, args[0], r.options(ctx, c, args[0])...) {
+		for records, err := range from.read(ctx, topic, r.readOptions(ctx, from, topic, true)...) {
 			if err != nil {
 				return r.outcome(ctx, err)
 			}
-			if _, full, err := r.print(records); full || err != nil {
-				return err
+			if _, full, err := r.print(records); err != nil || full {
+				return r.outcome(ctx, err)
 			}
 		}
 		return nil
@@ -105,29 +96,50 @@ caught up. It replaces the group's present member. Records that --key leaves out
 				return client.StopAfter(handled)
 			}
 			return err
-		}, r.options(ctx, c, args[0])...)
+		}, r.readOptions(ctx, clusterSource(c), args[0], false)...)
 		return r.outcome(ctx, err)
 	})
 }
 
-func (r *reading) options(ctx context.Context, c *client.Client, topic string) []client.ReadOption {
-	gaps := &gapNotes{app: r.app, client: c, topic: topic}
-	options := []client.ReadOption{
-		r.from.from(), client.Partitions(r.partitions...),
-		client.OnGap(func(partition int32, start, end int64) { gaps.pass(ctx, partition, start, end) }),
-	}
+func (r *reading) readOptions(ctx context.Context, from source, topic string, narrow bool) []client.ReadOption {
+	options := append(r.options(ctx, r.app, from, topic, narrow), client.OnFailure(func(err error) {
+		r.failures, r.lastFailure = r.failures+1, err
+		r.app.notef("silt: %v%s", err, remedy(err))
+	}))
 	if !r.follow {
 		options = append(options, r.until.until())
 	}
 	return options
 }
 
-// outcome counts a signal as the way to end --follow.
-func (r *reading) outcome(ctx context.Context, err error) error {
-	if r.follow && ctx.Err() != nil && (err == ctx.Err() || err == context.Cause(ctx)) {
-		return nil
+func remedy(err error) string {
+	if removed, ok := errors.AsType[*client.RemovedError](err); ok {
+		return fmt.Sprintf(" (read on with --from %d:%d, or as a new group)", removed.Partition, removed.End)
+	} else if errors.Is(err, client.ErrDamaged) {
+		return " (see: silt archive verify)"
 	}
-	return err
+	return ""
+}
+
+// outcome counts a signal as the way to end --follow, and lets nothing hide a partition that failed.
+func (r *reading) outcome(ctx context.Context, err error) error {
+	// The client joins the failures, which have been shown, with the reason for the end.
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && r.failures > 0 {
+		all := joined.Unwrap()
+		if err = all[len(all)-1]; errors.Is(err, r.lastFailure) {
+			err = nil
+		}
+	}
+	if r.follow && ctx.Err() != nil && (err == ctx.Err() || err == context.Cause(ctx)) {
+		err = nil
+	}
+	if r.failures == 0 {
+		return err
+	}
+	if errors.Is(err, errOutputClosed) {
+		err = nil
+	}
+	return statusError{exitFailed, errors.Join(err, fmt.Errorf("%s could not be read to the end", count(r.failures, "partition")))}
 }
 
 // showProgress stays away from a pipe, whose other end may be using the terminal.
@@ -138,16 +150,13 @@ func (r *reading) showProgress() (stop func()) {
 	return r.app.showProgress(func() string { return count(r.printed.Load(), "record") + " read" })
 }
 
-// print writes the records that match. It returns how many it went through, and whether it has
+// print writes records. It returns how many it went through, and whether it has
 // reached --limit.
 func (r *reading) print(records []client.Record) (handled int, full bool, err error) {
 	r.buffer.Reset()
 	encoder := newJSONEncoder(&r.buffer)
 	for ; handled < len(records) && !full; handled++ {
 		record := &records[handled]
-		if r.hasKey && (record.Key == nil || string(record.Key) != r.key) {
-			continue
-		}
 		if !r.app.json {
 			r.buffer.Write(record.Value)
 			r.buffer.WriteByte('\n')
@@ -158,46 +167,4 @@ func (r *reading) print(records []client.Record) (handled int, full bool, err er
 	}
 	_, err = r.buffer.WriteTo(r.app.stdout)
 	return handled, full, err
-}
-
-// gapNotes tells the user of the recorded gaps that a reader passes.
-type gapNotes struct {
-	app    *app
-	client *client.Client
-	topic  string
-	status client.TopicStatus
-	noted  map[[2]int64]bool // By partition and start.
-}
-
-func (n *gapNotes) pass(ctx context.Context, partition int32, start, end int64) {
-	if len(n.recorded(partition, start, end)) == 0 {
-		status, err := n.client.DescribeTopic(ctx, n.topic)
-		if err != nil {
-			n.app.notef("passing offsets %d to %d of partition %d, which hold no records; the reason can't be looked up: %v", start, end-1, partition, err)
-			return
-		}
-		n.status = status
-	}
-	if n.noted == nil {
-		n.noted = map[[2]int64]bool{}
-	}
-	gaps := n.recorded(partition, start, end)
-	if len(gaps) == 0 {
-		n.app.notef("passing offsets %d to %d of partition %d, which hold no records", start, end-1, partition)
-	}
-	for _, g := range gaps {
-		if id := [2]int64{int64(partition), g.Start}; !n.noted[id] {
-			n.noted[id] = true
-			n.app.notef("passing a gap in %s", gapText(partition, g))
-		}
-	}
-}
-
-func (n *gapNotes) recorded(partition int32, start, end int64) []client.Gap {
-	for _, p := range n.status.Partitions {
-		if p.Partition == partition {
-			return slices.DeleteFunc(slices.Clone(p.Gaps), func(g client.Gap) bool { return g.End <= start || g.Start >= end })
-		}
-	}
-	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"github.com/silt/silt/client"
 )
 
+const timestampLayout = "2006-01-02T15:04:05.000Z"
+
 // recordJSON is a record as --json prints it. Of a field and its _base64 twin exactly one appears.
 type recordJSON struct {
 	Topic       string       `json:"topic"`
@@ -26,15 +28,20 @@ type headerJSON struct {
 }
 
 func recordToJSON(r *client.Record) recordJSON {
-	out := recordJSON{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Headers: make([]headerJSON, len(r.Headers))}
+	out := recordJSON{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Headers: headersToJSON(r.Headers)}
 	if !r.Timestamp.IsZero() {
-		out.Timestamp = new(r.Timestamp.UTC().Format("2006-01-02T15:04:05.000Z"))
+		out.Timestamp = new(r.Timestamp.UTC().Format(timestampLayout))
 	}
 	out.Key, out.KeyBase64 = textOrBinary(r.Key)
 	out.Value, out.ValueBase64 = textOrBinary(r.Value)
-	for i, h := range r.Headers {
-		out.Headers[i].Key = h.Key
-		out.Headers[i].Value, out.Headers[i].ValueBase64 = textOrBinary(h.Value)
+	return out
+}
+
+func headersToJSON(headers []client.Header) []headerJSON {
+	out := make([]headerJSON, len(headers))
+	for i, h := range headers {
+		out[i].Key = h.Key
+		out[i].Value, out[i].ValueBase64 = textOrBinary(h.Value)
 	}
 	return out
 }

@@ -13,13 +13,19 @@ import (
 	"github.com/silt/silt/client"
 )
 
-const maxRecordLimit = 16 << 20
-
 type topicJSON struct {
 	Name           string `json:"name"`
 	ID             string `json:"id"`
 	Partitions     int32  `json:"partitions"`
 	MaxRecordBytes int32  `json:"max_record_bytes"`
+	// The limits are 0 where there is none.
+	RetentionSeconds float64 `json:"retention_seconds"`
+	RetentionBytes   int64   `json:"retention_bytes"`
+	Compact          bool    `json:"compact"`
+}
+
+func topicToJSON(t client.Topic) topicJSON {
+	return topicJSON{t.Name, t.ID, t.Partitions, t.MaxRecordBytes, t.Retention.Seconds(), t.RetentionBytes, t.Compact}
 }
 
 type partitionJSON struct {
@@ -41,48 +47,8 @@ type gapJSON struct {
 
 func (a *app) topicCommand() *cobra.Command {
 	return group("topic", "Create, inspect and delete topics", "  silt topic create orders --partitions 12\n  silt topic describe orders",
-		a.topicCreateCommand(), a.topicEditCommand(), a.topicListCommand(), a.topicDescribeCommand(), a.topicRemoveCommand())
-}
-
-// settingsCommand makes cmd a command that sends a topic's settings with apply.
-func (a *app) settingsCommand(cmd *cobra.Command, verb string, apply func(*client.Client, context.Context, string, client.TopicSettings) (client.Topic, error)) *cobra.Command {
-	var partitions countValue
-	var maxRecord int64
-	cmd.Args = arguments(1, 1)
-	cmd.Flags().Var(&partitions, "partitions", "number of partitions, at most 10,000; a new topic has 1")
-	cmd.Flags().Var(newSize(&maxRecord, 0), "max-record", "limit on a record's key, value and headers, at most 16MiB; a new topic has 1MiB")
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if maxRecord > maxRecordLimit {
-			return usagef("--max-record is %d bytes; the limit is %s", maxRecord, sizeText(maxRecordLimit))
-		}
-		return nil
-	}
-	return a.withClient(cmd, func(ctx context.Context, c *client.Client, args []string) error {
-		topic, err := apply(c, ctx, args[0], client.TopicSettings{Partitions: int32(partitions), MaxRecordBytes: int32(maxRecord)})
-		if err != nil {
-			return err
-		}
-		return a.done(topicJSON(topic), "%s topic %s: %s, records of up to %s.",
-			verb, topic.Name, count(topic.Partitions, "partition"), sizeText(int64(topic.MaxRecordBytes)))
-	})
-}
-
-func (a *app) topicCreateCommand() *cobra.Command {
-	return a.settingsCommand(&cobra.Command{
-		Use: "create TOPIC", Short: "Create a topic",
-		Long:    "Create a topic. A name is up to 249 of a-z, A-Z, 0-9, '.', '_' and '-'.",
-		Example: "  silt topic create orders --partitions 12 --max-record 4MiB",
-	}, "Created", (*client.Client).CreateTopic)
-}
-
-func (a *app) topicEditCommand() *cobra.Command {
-	cmd := a.settingsCommand(&cobra.Command{
-		Use: "edit TOPIC", Short: "Change a topic's settings",
-		Long:    "Change a topic's settings. Partitions can only be added, which changes where keys go from then on.",
-		Example: "  silt topic edit orders --partitions 24",
-	}, "Changed", (*client.Client).EditTopic)
-	cmd.MarkFlagsOneRequired("partitions", "max-record")
-	return cmd
+		a.topicCreateCommand(), a.topicEditCommand(), a.topicListCommand(), a.topicDescribeCommand(),
+		a.topicTrimCommand(), a.topicRemoveCommand())
 }
 
 func (a *app) topicListCommand() *cobra.Command {
@@ -95,10 +61,10 @@ func (a *app) topicListCommand() *cobra.Command {
 		}
 		list := []topicJSON{}
 		var t table
-		t.row("NAME", "PARTITIONS", "MAX RECORD")
+		t.row("NAME", "PARTITIONS", "MAX RECORD", "KEEPS")
 		for _, topic := range topics {
-			list = append(list, topicJSON(topic))
-			t.row(topic.Name, topic.Partitions, sizeText(int64(topic.MaxRecordBytes)))
+			list = append(list, topicToJSON(topic))
+			t.row(topic.Name, topic.Partitions, sizeText(int64(topic.MaxRecordBytes)), keepsText(topic))
 		}
 		if a.json || len(topics) == 0 {
 			return a.done(list, "There are no topics. Create one with: silt topic create NAME")
@@ -111,7 +77,8 @@ func (a *app) topicDescribeCommand() *cobra.Command {
 	return a.withClient(&cobra.Command{
 		Use: "describe TOPIC", Short: "Show a topic's offsets, owners and gaps", Args: arguments(1, 1),
 		Long: `Show a topic's offsets, owners and gaps. Ends are exclusive: the records before FLUSHED are in
-the bucket, and END is the offset of the next record. It is unknown while no owner can vouch for it.`,
+the bucket, those before ARCHIVED as Parquet, and END is the offset of the next record. It is
+unknown while no owner can vouch for it.`,
 		Example: "  silt topic describe orders --json | jq '[.partitions[].end] | add'",
 	}, func(ctx context.Context, c *client.Client, args []string) error {
 		status, err := c.DescribeTopic(ctx, args[0])
@@ -129,7 +96,7 @@ func describeJSON(status client.TopicStatus) any {
 	out := struct {
 		topicJSON
 		Partitions []partitionJSON `json:"partitions"`
-	}{topicJSON: topicJSON(status.Topic)}
+	}{topicJSON: topicToJSON(status.Topic)}
 	for _, p := range status.Partitions {
 		gaps := []gapJSON{}
 		for _, g := range p.Gaps {
@@ -145,14 +112,15 @@ func describeTable(status client.TopicStatus) *table {
 	t.row("Topic:", status.Topic.Name)
 	t.row("Id:", status.Topic.ID)
 	t.row("Max record:", sizeText(int64(status.Topic.MaxRecordBytes)))
+	t.row("Keeps:", keepsText(status.Topic))
 	t.row()
-	t.row("PARTITION", "START", "FLUSHED", "END", "OWNER")
+	t.row("PARTITION", "START", "ARCHIVED", "FLUSHED", "END", "OWNER")
 	for _, p := range status.Partitions {
 		var end any = "unknown"
 		if p.End != nil {
 			end = *p.End
 		}
-		t.row(p.Partition, p.Start, p.Flushed, end, orDash(p.Owner))
+		t.row(p.Partition, p.Start, p.Archived, p.Flushed, end, orDash(p.Owner))
 	}
 	for _, p := range status.Partitions {
 		for _, g := range p.Gaps {
@@ -163,7 +131,7 @@ func describeTable(status client.TopicStatus) *table {
 }
 
 func gapText(partition int32, g client.Gap) string {
-	return fmt.Sprintf("partition %d: offsets %d to %d were given up at %s (%s); records acknowledged there are lost",
+	return fmt.Sprintf("partition %d: offsets %d to %d were given up at %s (%s); any records that were acknowledged there are lost",
 		partition, g.Start, g.End-1, g.Time.UTC().Format(time.RFC3339), g.Reason)
 }
 

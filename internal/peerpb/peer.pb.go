@@ -767,10 +767,11 @@ func (x *Tail) GetMaxBytes() int64 {
 
 // SeekTime asks an owner for the first record that it holds at or after a time.
 type SeekTime struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	TopicId       string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	Partitions    []int32                `protobuf:"varint,2,rep,packed,name=partitions,proto3" json:"partitions,omitempty"`
-	Time          int64                  `protobuf:"varint,3,opt,name=time,proto3" json:"time,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	TopicId string                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// The records before these offsets don't count.
+	From          []*v1.Position `protobuf:"bytes,2,rep,name=from,proto3" json:"from,omitempty"`
+	Time          int64          `protobuf:"varint,3,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -812,9 +813,9 @@ func (x *SeekTime) GetTopicId() string {
 	return ""
 }
 
-func (x *SeekTime) GetPartitions() []int32 {
+func (x *SeekTime) GetFrom() []*v1.Position {
 	if x != nil {
-		return x.Partitions
+		return x.From
 	}
 	return nil
 }
@@ -1141,12 +1142,10 @@ const file_silt_peer_v1_peer_proto_rawDesc = "" +
 	"\x04Tail\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12/\n" +
 	"\tpositions\x18\x02 \x03(\v2\x11.silt.v1.PositionR\tpositions\x12\x1b\n" +
-	"\tmax_bytes\x18\x03 \x01(\x03R\bmaxBytes\"Y\n" +
+	"\tmax_bytes\x18\x03 \x01(\x03R\bmaxBytes\"`\n" +
 	"\bSeekTime\x12\x19\n" +
-	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1e\n" +
-	"\n" +
-	"partitions\x18\x02 \x03(\x05R\n" +
-	"partitions\x12\x12\n" +
+	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12%\n" +
+	"\x04from\x18\x02 \x03(\v2\x11.silt.v1.PositionR\x04from\x12\x12\n" +
 	"\x04time\x18\x03 \x01(\x03R\x04time\"9\n" +
 	"\aAnswers\x12.\n" +
 	"\aanswers\x18\x01 \x03(\v2\x14.silt.peer.v1.AnswerR\aanswers\"|\n" +
@@ -1216,14 +1215,15 @@ var file_silt_peer_v1_peer_proto_depIdxs = []int32{
 	16, // 7: silt.peer.v1.Pong.suspects:type_name -> silt.peer.v1.Pong.SuspectsEntry
 	21, // 8: silt.peer.v1.Ends.positions:type_name -> silt.v1.Position
 	21, // 9: silt.peer.v1.Tail.positions:type_name -> silt.v1.Position
-	13, // 10: silt.peer.v1.Answers.answers:type_name -> silt.peer.v1.Answer
-	22, // 11: silt.peer.v1.Answer.error:type_name -> silt.v1.Error
-	23, // 12: silt.peer.v1.Adopt.states:type_name -> silt.stored.v1.PartitionState
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	21, // 10: silt.peer.v1.SeekTime.from:type_name -> silt.v1.Position
+	13, // 11: silt.peer.v1.Answers.answers:type_name -> silt.peer.v1.Answer
+	22, // 12: silt.peer.v1.Answer.error:type_name -> silt.v1.Error
+	23, // 13: silt.peer.v1.Adopt.states:type_name -> silt.stored.v1.PartitionState
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_silt_peer_v1_peer_proto_init() }

@@ -15,6 +15,8 @@ type S3Options struct {
 	AccessKey, SecretKey, SessionToken string
 	// InstanceRole allows asking the machine's metadata service if there are no other keys.
 	InstanceRole bool
+	// StorageClass is that of every object that the store puts; by default, the bucket's own.
+	StorageClass string
 }
 
 // Open returns the store at "s3://BUCKET/PREFIX", or in a folder, which it creates if need be.

@@ -29,7 +29,8 @@ type s3Store struct {
 	core      minio.Core
 	endpoint  string
 	bucket    string
-	prefix    string       // Empty, or ends in a slash.
+	prefix    string // Empty, or ends in a slash.
+	class     string
 	checksums atomic.Int32 // A checksumMode.
 }
 
@@ -65,7 +66,7 @@ func openS3(path string, options S3Options, stall time.Duration) (*s3Store, erro
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w (check --s3-endpoint)", ErrSetup, err)
 	}
-	return &s3Store{core: minio.Core{Client: client}, endpoint: endpoint.String(), bucket: bucket, prefix: prefix}, nil
+	return &s3Store{core: minio.Core{Client: client}, endpoint: endpoint.String(), bucket: bucket, prefix: prefix, class: options.StorageClass}, nil
 }
 
 func parseEndpoint(endpoint string) (*url.URL, error) {

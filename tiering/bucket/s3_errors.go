@@ -55,6 +55,8 @@ func remedy(answer minio.ErrorResponse) string {
 		return "renew or unset AWS_SESSION_TOKEN"
 	case "RequestTimeTooSkewed":
 		return "set this machine's clock"
+	case "InvalidStorageClass":
+		return "check --storage-class"
 	case "InvalidObjectState":
 		return "restore the object from its archival storage class"
 	case "AuthorizationHeaderMalformed", "InvalidRegion", "PermanentRedirect", "IllegalLocationConstraintException":

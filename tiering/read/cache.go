@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
-
-	"github.com/silt/silt/segment"
 )
 
 const (
@@ -21,13 +19,13 @@ const (
 var errClosed = errors.New("the reader is closed")
 
 type key struct {
-	pack segment.PackRef
-	part int
+	object object
+	part   int
 }
 
-// entry is adjacent parts of a pack, fetched together and evicted together.
+// entry is adjacent parts of an object, fetched together and evicted together.
 type entry struct {
-	pack         segment.PackRef
+	object       object
 	first, limit int
 	bytes        int64
 	weight       int64 // Its share of the slots while in flight.
@@ -35,10 +33,12 @@ type entry struct {
 	loaded       // Set before done is closed, and read-only after.
 
 	// Guarded by the cache's mutex.
-	flight  *flight // Nil once the fetch is over.
-	queue   *queue  // Nil unless cached.
-	element *list.Element
-	planned time.Time
+	cachedBytes int64
+	forgotten   bool    // It may not be cached when it lands.
+	flight      *flight // Nil once the fetch is over.
+	queue       *queue  // Nil unless cached.
+	element     *list.Element
+	planned     time.Time
 }
 
 func (e *entry) ready() bool {
@@ -71,12 +71,12 @@ func (q *queue) oldest() *entry { return q.entries.Back().Value.(*entry) }
 func (e *entry) moveTo(q *queue) {
 	if e.queue != nil {
 		e.queue.entries.Remove(e.element)
-		e.queue.bytes -= e.bytes
+		e.queue.bytes -= e.cachedBytes
 	}
 	e.queue, e.element = q, nil
 	if q != nil {
 		e.element = q.entries.PushFront(e)
-		q.bytes += e.bytes
+		q.bytes += e.cachedBytes
 	}
 }
 
@@ -118,11 +118,43 @@ func (c *cache) close() {
 	c.stop()
 	c.mu.Unlock()
 	c.fetches.Wait()
+	c.forget()
+}
+
+// forget empties the cache. Fetches under way still reach those who wait for them.
+func (c *cache) forget() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, e := range c.entries {
+		e.forgotten = true
 		c.drop(e)
 	}
+}
+
+// has reports whether a part is cached or in flight.
+func (c *cache) has(k key) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.entries[k] != nil
+}
+
+// finished returns the entry that has a part, if that is cached.
+func (c *cache) finished(k key) *entry {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.entries[k]
+	if e == nil || e.flight != nil {
+		return nil
+	}
+	c.markAhead(e)
+	return e
+}
+
+// hasRoom reports whether q would be read ahead.
+func (c *cache) hasRoom(q request) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.hasRoomAhead(q.memory())
 }
 
 // prefetch returns the entry that has q's first part, cached or in flight. If there is none it
@@ -133,7 +165,7 @@ func (c *cache) prefetch(h *holder, q request) *entry {
 	if e := c.find(h, q); e != nil || c.ctx.Err() != nil {
 		return e
 	}
-	q = c.trim(q, c.spanBytes)
+	q = c.trim(q, q.getBytes(c.spanBytes))
 	weight := c.weight(q.memory())
 	if !c.hasRoomAhead(q.memory()) || !c.slots.TryAcquire(weight) {
 		return nil
@@ -152,7 +184,7 @@ func (c *cache) demand(h *holder, q request, needBytes int64) (*entry, error) {
 	if e := c.find(h, q); e != nil {
 		return e, nil
 	}
-	q = c.trim(q, c.spanBytes)
+	q = c.trim(q, q.getBytes(c.spanBytes))
 	weight := c.weight(q.memory())
 	if !c.hasRoomAhead(q.memory()) {
 		q = c.trim(q, min(needBytes, c.spanBytes/4))
@@ -186,10 +218,19 @@ func (c *cache) spend(e *entry) {
 	}
 }
 
+// spendThrough is spend for the entry, if there is one, whose last part is k.
+func (c *cache) spendThrough(k key) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.entries[k]; e != nil && e.queue != nil && e.limit == k.part+1 {
+		e.moveTo(&c.spent)
+	}
+}
+
 // The methods below need the mutex.
 
 func (c *cache) find(h *holder, q request) *entry {
-	e := c.entries[key{q.pack, q.first}]
+	e := c.entries[q.key()]
 	switch {
 	case e == nil:
 	case e.flight != nil:
@@ -207,9 +248,10 @@ func (c *cache) markAhead(e *entry) {
 
 // trim cuts q short, though never to nothing, at maxBytes or at a part that is already here.
 func (c *cache) trim(q request, maxBytes int64) request {
-	limit := q.limit
-	for q.limit = q.first + 1; q.limit < limit && c.entries[key{q.pack, q.limit}] == nil; q.limit++ {
-		if _, size := q.byteRange(); size+q.index.Blocks[q.limit].Size > maxBytes {
+	limit, object := q.limit, q.object()
+	for q.limit = q.first + 1; q.limit < limit && c.entries[key{object, q.limit}] == nil; q.limit++ {
+		_, size := q.byteRange()
+		if _, next := q.place(q.limit); size+next > maxBytes {
 			break
 		}
 	}
@@ -243,7 +285,7 @@ func (c *cache) drop(e *entry) {
 }
 
 func (c *cache) unmap(e *entry, part int) {
-	if k := (key{e.pack, part}); c.entries[k] == e {
+	if k := (key{e.object, part}); c.entries[k] == e {
 		delete(c.entries, k)
 	}
 }

@@ -59,6 +59,11 @@ func (c *call) extent(it item) *segment.Extent { return &c.wants[it.want].Extent
 // due reports whether it is what its want needs next.
 func (c *call) due(it item) bool { return c.at[it.want] == it.extent }
 
+// inArchive reports whether what a want needs next is in a segment.
+func (c *call) inArchive(w int) bool {
+	return c.at[w] < len(c.wants[w].Extents) && c.wants[w].Extents[c.at[w]].Pack == nil
+}
+
 // fail ends a want's part in the call. One that has progress keeps it, and meets the error again
 // in its next call.
 func (c *call) fail(w int, err error) {
@@ -72,15 +77,16 @@ func (c *call) failItem(it item, err error) {
 	c.fail(it.want, extentError(c.wants[it.want].Partition, c.extent(it), err))
 }
 
-// settle moves a want on to the extent that holds its Next, passing those that have no object.
+// settle moves a want on to the extent that holds its Next, passing those that have no object or
+// no wanted time.
 func (c *call) settle(w int) {
 	want, result := &c.wants[w], &c.results[w]
 	for ; c.at[w] < len(want.Extents) && want.Extents[c.at[w]].Start <= result.Next; c.at[w]++ {
 		switch e := &want.Extents[c.at[w]]; {
 		case e.End <= result.Next:
-		case e.Pack != nil:
+		case e.Object() != "" && want.Times.admits(e):
 			return
-		case e.Bytes > 0:
+		case e.Object() == "" && e.Bytes > 0:
 			c.fail(w, extentError(want.Partition, e, errNoRecords(e)))
 			return
 		default:
@@ -90,6 +96,20 @@ func (c *call) settle(w int) {
 	c.at[w] = len(want.Extents)
 	if result.Next == want.Offset {
 		c.fail(w, apierr.New(apierr.Invalid, "no extent holds offset %d of %v", want.Offset, want.Partition))
+	}
+}
+
+// servePacks serves the wants whose next records are in packs.
+func (c *call) servePacks(ctx context.Context) {
+	// A round can fail all the wants that it reaches. More rounds let those behind them go on.
+	for range maxRounds {
+		if ctx.Err() != nil || c.outages >= maxOutages {
+			break
+		}
+		c.serve(ctx, c.plan())
+		if c.progressed {
+			break
+		}
 	}
 }
 
@@ -106,7 +126,7 @@ func (c *call) serve(ctx context.Context, visits []*visit) {
 				return
 			}
 			if err == nil {
-				err = e.failed[indexPart]
+				err = e.failed[headPart]
 			}
 			if err != nil {
 				c.failVisit(v, err)
@@ -232,18 +252,24 @@ func (c *call) serveRun(content segment.Content, run *segment.Run, e *segment.Ex
 	if err := content.Batches(run, func(b batch.Batch, _ int64) bool {
 		switch {
 		case b.EndOffset() <= result.Next:
-			return true
 		case b.BaseOffset() >= e.End:
 			return false
-		case c.bytes > 0 && c.bytes+int64(len(b)) > c.maxBytes:
-			enough = errEnough
-			return false
+		default:
+			enough = c.give(result, b)
 		}
-		result.Batches, result.Next = append(result.Batches, b), b.EndOffset()
-		c.bytes, c.progressed = c.bytes+int64(len(b)), true
-		return true
+		return enough == nil
 	}); err != nil {
 		return err
 	}
 	return enough
+}
+
+// give adds a batch to a result, unless the call has no room for it.
+func (c *call) give(result *Result, b batch.Batch) error {
+	if c.bytes > 0 && c.bytes+int64(len(b)) > c.maxBytes {
+		return errEnough
+	}
+	result.Batches, result.Next = append(result.Batches, b), b.EndOffset()
+	c.bytes, c.progressed = c.bytes+int64(len(b)), true
+	return nil
 }

@@ -66,12 +66,12 @@ func (c *cache) weight(bytes int64) int64 {
 // start begins a fetch, which first waits for a slot unless it has one. It needs the mutex.
 func (c *cache) start(h *holder, q request, weight int64, hasSlot bool) *entry {
 	ctx, cancel := context.WithCancel(c.ctx)
-	e := &entry{pack: q.pack, first: q.first, limit: q.limit, bytes: q.memory(), weight: weight, done: make(chan struct{})}
+	e := &entry{object: q.object(), first: q.first, limit: q.limit, bytes: q.memory(), weight: weight, done: make(chan struct{})}
 	e.flight = &flight{entry: e, cancel: cancel}
 	h.hold(e.flight)
 	c.begun += e.bytes
 	for part := q.first; part < q.limit; part++ {
-		c.entries[key{q.pack, part}] = e
+		c.entries[key{e.object, part}] = e
 	}
 	if hasSlot {
 		c.reserve(e.bytes)
@@ -106,7 +106,8 @@ func (c *cache) land(e *entry, l loaded, hasSlot bool) {
 		c.inFlight -= e.bytes
 		c.slots.Release(e.weight)
 	}
-	if e.flight.entry == nil || len(l.failed) == e.limit-e.first || e.bytes > c.maxBytes {
+	e.cachedBytes = e.bytes - l.freed
+	if e.flight.entry == nil || e.forgotten || len(l.failed) == e.limit-e.first || e.bytes > c.maxBytes {
 		c.drop(e)
 	} else {
 		c.markAhead(e)

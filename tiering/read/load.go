@@ -3,7 +3,6 @@ package read
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/silt/silt/internal/apierr"
@@ -21,12 +20,6 @@ const (
 	getTimeoutPerMiB = 2 * time.Second
 )
 
-// A pack's parts are its blocks, by number, and these.
-const (
-	indexPart      = -1
-	checkpointPart = -2
-)
-
 // errMismatch marks an object that is sound but is not what the metadata says it is.
 var errMismatch = errors.New("wrong object")
 
@@ -39,60 +32,56 @@ func codeOf(err error) apierr.Code {
 	return apierr.Unavailable
 }
 
-// request names the parts first to limit of a pack, which one GET can fetch.
+// request names the parts first to limit of an object, which one GET can fetch.
 type request struct {
-	pack         segment.PackRef
-	index        *segment.Index // Nil when the index is what is asked for.
+	source
 	first, limit int
 }
 
-func indexRequest(pack segment.PackRef) request { return partRequest(pack, nil, indexPart) }
+func onePart(s source, part int) request { return request{s, part, part + 1} }
 
-func partRequest(pack segment.PackRef, index *segment.Index, part int) request {
-	return request{pack, index, part, part + 1}
-}
+func (q request) key() key { return key{q.object(), q.first} }
 
 func (q request) byteRange() (offset, size int64) {
-	switch q.first {
-	case indexPart:
-		return q.pack.Size - q.pack.IndexBytes, q.pack.IndexBytes
-	case checkpointPart:
-		return q.index.CheckpointRange()
-	}
-	first, last := q.index.Blocks[q.first], q.index.Blocks[q.limit-1]
-	return first.Offset, last.Offset + last.Size - first.Offset
+	offset, _ = q.place(q.first)
+	last, size := q.place(q.limit - 1)
+	return offset, last + size - offset
 }
 
-// memory returns what the parts cost, in flight or cached, with the cache's own bookkeeping.
+// memory returns the most that the parts cost, with the cache's own bookkeeping.
 func (q request) memory() int64 {
 	overhead := int64(512 + 128*(q.limit-q.first))
-	if q.first == indexPart && q.pack.Check() == nil {
-		return overhead + segment.IndexMemory(q.pack)
-	} else if q.first == indexPart {
+	if q.check() != nil {
 		return overhead
 	}
 	_, size := q.byteRange()
-	return overhead + size
+	return overhead + size + q.parsedBytes(q.first)
 }
 
 // loaded is the outcome of a request.
 type loaded struct {
-	index  *segment.Index
 	data   []byte
-	offset int64 // Of data in the pack.
+	offset int64 // Of data in the object.
 	// The parts that could not be had. A bad block doesn't fail its neighbours.
 	failed map[int]error
+
+	// What parsing made of the part, by its kind.
+	index    *segment.Index
+	manifest *segment.Manifest
+	footer   *segment.Footer
+	filters  *segment.Filters
+	batches  []batch.Batch
+	freed    int64 // Of the request's memory, once it is over.
 }
 
-func (l *loaded) block(index *segment.Index, n int) []byte {
-	return l.data[index.Blocks[n].Offset-l.offset:][:index.Blocks[n].Size]
-}
+// bytesAt returns a range of the object, which data must hold.
+func (l *loaded) bytesAt(offset, size int64) []byte { return l.data[offset-l.offset:][:size] }
 
 func (l *loaded) open(index *segment.Index, n int) (segment.Content, error) {
 	if err := l.failed[n]; err != nil {
 		return segment.Content{}, err
 	}
-	return index.Blocks[n].Open(l.block(index, n))
+	return index.Blocks[n].Open(l.bytesAt(index.Blocks[n].Offset, index.Blocks[n].Size))
 }
 
 func failure(q request, err error) loaded {
@@ -103,16 +92,17 @@ func failure(q request, err error) loaded {
 	return l
 }
 
-// loader fetches and checks parts of packs.
+// loader fetches and checks parts of objects.
 type loader struct {
-	store     bucket.Store
-	clusterID string
+	store    bucket.Store
+	clusters []string // This one, and then those that it was restored from.
 }
 
 func (ld loader) load(ctx context.Context, q request) loaded {
-	if err := q.pack.Check(); err != nil {
+	if err := q.check(); err != nil {
 		return failure(q, err)
 	}
+	part := q.first
 	offset, size := q.byteRange()
 	l := loaded{data: make([]byte, size), offset: offset, failed: map[int]error{}}
 	for attempt := 1; ; attempt++ {
@@ -121,7 +111,7 @@ func (ld loader) load(ctx context.Context, q request) loaded {
 			break
 		}
 	}
-	if l.index != nil {
+	if part == headPart {
 		l.data = nil
 	}
 	return l
@@ -132,7 +122,7 @@ func (ld loader) try(ctx context.Context, q request, l *loaded) request {
 	var getErr error
 	if offset, size := q.byteRange(); size > 0 {
 		ctx, cancel := context.WithTimeout(ctx, getTimeout+time.Duration(size>>20)*getTimeoutPerMiB)
-		getErr = ld.store.ReadAt(ctx, q.pack.Name, l.data[offset-l.offset:][:size], offset)
+		getErr = ld.store.ReadAt(ctx, q.object().name, l.bytesAt(offset, size), offset)
 		cancel()
 	}
 	clear(l.failed)
@@ -140,7 +130,7 @@ func (ld loader) try(ctx context.Context, q request, l *loaded) request {
 	for part := q.first; part < q.limit; part++ {
 		err := getErr
 		if err == nil {
-			err = ld.check(q, part, l)
+			err = q.parse(part, l.bytesAt(q.place(part)), l, ld.clusters)
 		}
 		if err != nil {
 			l.failed[part] = err
@@ -149,22 +139,6 @@ func (ld loader) try(ctx context.Context, q request, l *loaded) request {
 	}
 	q.first, q.limit = first, limit
 	return q
-}
-
-func (ld loader) check(q request, part int, l *loaded) error {
-	switch part {
-	case indexPart:
-		index, err := segment.ParseIndex(q.pack, l.data)
-		if err == nil && index.ClusterID != ld.clusterID {
-			return fmt.Errorf("%w: cluster %s wrote it, and this is cluster %s", errMismatch, index.ClusterID, ld.clusterID)
-		}
-		l.index = index
-		return err
-	case checkpointPart:
-		_, err := q.index.Checkpoint(l.data)
-		return err
-	}
-	return q.index.Blocks[part].Check(l.block(q.index, part))
 }
 
 // worthRetrying includes failed checksums, since ranged GETs are not checked on the way.

@@ -45,11 +45,14 @@ func (c *call) plan() []*visit {
 	// An extent's bytes may be counted before compression, hence the margin.
 	shareBytes := 8 * c.reader.aheadBytes / int64(max(len(c.wants), 1))
 	for w, want := range c.wants {
+		if c.inArchive(w) {
+			continue
+		}
 		var previous *visit
 		planned, bytes := 0, int64(0)
 		for x := c.at[w]; x < len(want.Extents) && planned < horizon && (planned < minHorizon || bytes < shareBytes); x++ {
 			e := &want.Extents[x]
-			if e.Pack == nil || e.End <= e.Start {
+			if e.Pack == nil || e.End <= e.Start || !want.Times.admits(e) {
 				continue
 			}
 			v := last[planned]
@@ -130,7 +133,7 @@ func (c *call) locate(v *visit, indexEntry *entry) {
 		if n := len(v.ranges) - 1; n >= 0 && first <= v.ranges[n].limit {
 			v.ranges[n].limit = max(v.ranges[n].limit, limit)
 		} else {
-			v.ranges = append(v.ranges, request{v.ref, index, first, limit})
+			v.ranges = append(v.ranges, request{packSource{v.ref, index}, first, limit})
 		}
 	}
 }

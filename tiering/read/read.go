@@ -1,11 +1,14 @@
 // Package read serves records from the bucket. Callers say where the offsets are, so it needs no
-// metadata, and it keeps nothing for a caller between calls: each call plans afresh from its
+// metadata, and it holds nothing open for a caller between calls: each call plans afresh from its
 // wants, and finds in the cache what the last one read ahead.
 package read
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"math"
+	"sync/atomic"
 
 	"github.com/silt/silt/internal/apierr"
 	"github.com/silt/silt/segment"
@@ -22,6 +25,37 @@ type Want struct {
 	Partition segment.Partition
 	Offset    int64
 	Extents   []segment.Extent
+
+	// Key and Times, unless nil, let Read pass over what can't match. It may still return records
+	// that don't.
+	Key   []byte
+	Times *TimeRange
+}
+
+// TimeRange is the times from From up to, and not including, Until, as segment.Row.Time gives them.
+type TimeRange struct{ From, Until int64 }
+
+func (t *TimeRange) overlaps(earliest, latest int64) bool {
+	return t == nil || latest >= t.From && earliest < t.Until
+}
+
+// admits reports whether e may have a record in the range.
+func (t *TimeRange) admits(e *segment.Extent) bool {
+	earliest := int64(math.MinInt64)
+	if e.Segment != nil {
+		earliest = e.Segment.MinTime
+	} else if e.Manifest != nil {
+		earliest = e.Manifest.MinTime
+	}
+	return t.overlaps(earliest, e.MaxTime)
+}
+
+func (w *Want) matches(r *segment.Row) bool {
+	return w.matchesKey(r.Key) && w.Times.overlaps(r.Time(), r.Time())
+}
+
+func (w *Want) matchesKey(key []byte) bool {
+	return w.Key == nil || key != nil && bytes.Equal(key, w.Key)
 }
 
 // Result answers a Want. Next is the offset to ask for next; if it is the want's Offset and there
@@ -32,23 +66,29 @@ type Result struct {
 	Err     error
 }
 
-// Reader reads packs through one cache. It is safe for concurrent use.
+// Reader reads packs, segments and manifests through one cache. It is safe for concurrent use.
 type Reader struct {
 	cache      *cache
 	aheadBytes int64 // How far one call reads ahead.
+	turns      turns
+	scans      atomic.Int64 // Under way; they share one window.
 }
 
-// New returns a Reader of the packs that clusterID wrote. What it caches and has in flight stays
-// within cacheBytes, except that a single batch larger than that is fetched on its own.
-func New(store bucket.Store, clusterID string, cacheBytes int64) *Reader {
+// New returns a Reader of the objects that clusterID, or a cluster that it was restored from,
+// wrote. What it caches and has in flight stays within cacheBytes, except that a single batch or
+// row group larger than that is fetched on its own.
+func New(store bucket.Store, clusterID string, cacheBytes int64, ancestors ...string) *Reader {
 	if cacheBytes <= 0 {
 		cacheBytes = DefaultCacheBytes
 	}
-	return &Reader{cache: newCache(cacheBytes, loader{store, clusterID}), aheadBytes: cacheBytes / 3}
+	return &Reader{cache: newCache(cacheBytes, loader{store, append([]string{clusterID}, ancestors...)}), aheadBytes: cacheBytes / 3}
 }
 
 // Close ends all fetches and waits for them. Later calls fail.
 func (r *Reader) Close() { r.cache.close() }
+
+// Forget empties the cache, and keeps out of it what is being fetched.
+func (r *Reader) Forget() { r.cache.forget() }
 
 // Read returns a Result for each want, with at most maxBytes of batches in all, or one batch. At
 // least one want makes progress or has an error, and once one has progress Read returns rather
@@ -57,15 +97,10 @@ func (r *Reader) Close() { r.cache.close() }
 func (r *Reader) Read(ctx context.Context, wants []Want, maxBytes int) []Result {
 	c := newCall(r, wants, maxBytes)
 	defer c.holder.release()
-	// A round can fail all the wants that it reaches. More rounds let those behind them go on.
-	for range maxRounds {
-		if ctx.Err() != nil || c.outages >= maxOutages {
-			break
-		}
-		c.serve(ctx, c.plan())
-		if c.progressed {
-			break
-		}
+	if a := newArchiveCall(c); a == nil {
+		c.servePacks(ctx)
+	} else {
+		a.serveEitherTier(ctx)
 	}
 	if ctx.Err() != nil && !c.progressed {
 		err := apierr.New(apierr.Unavailable, "read from the bucket: %w", ctx.Err())
@@ -91,7 +126,7 @@ func (r *Reader) checkpoint(ctx context.Context, ref segment.PackRef) ([]byte, e
 		return nil, err
 	}
 	index := e.index
-	if e, err = r.cache.get(ctx, partRequest(ref, index, checkpointPart)); err != nil {
+	if e, err = r.cache.get(ctx, onePart(packSource{ref, index}, checkpointPart)); err != nil {
 		return nil, err
 	}
 	return index.Checkpoint(e.data)
@@ -100,8 +135,8 @@ func (r *Reader) checkpoint(ctx context.Context, ref segment.PackRef) ([]byte, e
 // extentError says what could not be read.
 func extentError(p segment.Partition, e *segment.Extent, err error) error {
 	place := "no object"
-	if e.Pack != nil {
-		place = "object " + e.Pack.Name
+	if name := e.Object(); name != "" {
+		place = "object " + name
 	}
 	return apierr.New(codeOf(err), "offsets %d to %d of %v, in %s: %w", e.Start, e.End-1, p, place, err)
 }

@@ -2,26 +2,55 @@ package read
 
 import (
 	"context"
+	"math"
 
 	"github.com/silt/silt/segment"
 	"github.com/silt/silt/segment/batch"
 )
 
 // SeekTime finds the first record of the ascending extents at offset from or later whose time is t
-// or later. It fetches only the blocks whose max time shows that they may hold it.
+// or later. It fetches only the blocks and row groups whose max time shows that they may hold it.
 func (r *Reader) SeekTime(ctx context.Context, p segment.Partition, extents []segment.Extent, from, t int64) (offset int64, found bool, err error) {
 	for i := range extents {
 		e := &extents[i]
 		if e.End <= from || e.MaxTime < t {
 			continue
 		}
-		offset, found, err := r.seekExtent(ctx, p, e, max(from, e.Start), t)
+		if e.Segment != nil || e.Manifest != nil {
+			offset, found, err = r.seekArchive(ctx, p, e, max(from, e.Start), t)
+		} else if offset, found, err = r.seekExtent(ctx, p, e, max(from, e.Start), t); err != nil {
+			err = extentError(p, e, err)
+		}
 		if err != nil {
-			return 0, false, extentError(p, e, err)
+			return 0, false, err
 		}
 		if found && offset < e.End {
 			return offset, true, nil
 		}
+	}
+	return 0, false, nil
+}
+
+func (r *Reader) seekArchive(ctx context.Context, p segment.Partition, e *segment.Extent, from, t int64) (offset int64, found bool, err error) {
+	f := finder{
+		cache: r.cache, want: &Want{Partition: p, Times: &TimeRange{t, math.MaxInt64}}, sparing: true,
+		get: func(q request) (*entry, error) { return r.cache.get(ctx, q) },
+	}
+	for from < e.End {
+		s, err := f.find(*e, from)
+		var rows []segment.Row
+		if err == nil && s.group != nil {
+			rows, err = f.rows(s)
+		}
+		if err != nil {
+			return 0, false, s.explain(p, err)
+		}
+		for i := range rows {
+			if rows[i].Offset >= from && rows[i].Time() >= t {
+				return rows[i].Offset, true, nil
+			}
+		}
+		from = s.next()
 	}
 	return 0, false, nil
 }
@@ -43,7 +72,7 @@ func (r *Reader) seekExtent(ctx context.Context, p segment.Partition, e *segment
 		if run.End <= from || run.MaxTime < t {
 			continue
 		}
-		span, err := r.cache.get(ctx, partRequest(*e.Pack, index, run.Block))
+		span, err := r.cache.get(ctx, onePart(packSource{*e.Pack, index}, run.Block))
 		if err != nil {
 			return 0, false, err
 		}

@@ -173,6 +173,9 @@ func (w *world) checkBound(c *cache, getBytes int64) {
 	for k, e := range c.entries {
 		if k.part == e.first && e.flight == nil {
 			held += int64(cap(e.data))
+			for _, b := range e.batches {
+				held += int64(cap(b))
+			}
 			if e.index != nil {
 				held += int64(72 * len(e.index.Runs))
 			}

@@ -24,6 +24,7 @@ import (
 	"github.com/silt/silt/internal/storedpb"
 	"github.com/silt/silt/metadata"
 	"github.com/silt/silt/metadata/kv"
+	"github.com/silt/silt/tiering/archive"
 	"github.com/silt/silt/tiering/bucket"
 	"github.com/silt/silt/tiering/read"
 )
@@ -37,6 +38,13 @@ type Config struct {
 
 	FlushInterval                          time.Duration
 	FlushBytes, JournalBudget, MemoryBytes int64
+	// ArchiveAfter and SegmentBytes may be 0, for their defaults.
+	ArchiveAfter time.Duration
+	SegmentBytes int64
+	// ScratchDir takes the archiver's files. Without it they are kept in memory.
+	ScratchDir string
+	// LastingBucket, if set, is Bucket with the storage class for merged segments.
+	LastingBucket bucket.Store
 
 	Disk        disk.Dir
 	KV          kv.Store
@@ -60,6 +68,8 @@ type Core struct {
 	mesh   *mesh.Mesh
 	lanes  *supervisor
 	mirror *mirror
+
+	archiver *archive.Archiver
 
 	registration *metadata.Registration
 	// commits holds an *await.Signal for each topic that somebody reads here.
@@ -98,7 +108,7 @@ func Start(ctx context.Context, cfg Config) (_ *Core, err error) {
 	c.self = &storedpb.Agent{
 		DiskId: c.disk.ID(), Name: cfg.Name, Address: cfg.Address, Zone: cfg.Zone, Incarnation: uuid.NewString(), Format: storedpb.Format,
 	}
-	c.cold = read.New(store, cluster.GetId(), cfg.MemoryBytes*3/32)
+	c.cold = read.New(store, cluster.GetId(), cfg.MemoryBytes*3/32, cluster.GetAncestors()...)
 	c.client = peer.NewClient(c.dial, cluster)
 	c.server = peer.NewServer(cluster, c.disk.ID())
 	c.mesh = mesh.New(c.self, c.meta, c.client, c.pong)
@@ -110,6 +120,7 @@ func Start(ctx context.Context, cfg Config) (_ *Core, err error) {
 		FlushInterval: cfg.FlushInterval, FlushBytes: min(cfg.FlushBytes, cfg.JournalBudget/16, cfg.MemoryBytes/8),
 		MemoryBytes: cfg.MemoryBytes, Now: cfg.Now, Logger: cfg.Logger, OnCommit: c.notify,
 	})
+	c.archiver = c.newArchiver(store)
 	c.handlePeers()
 	if err := c.checkUnique(ctx); err != nil {
 		return nil, err
@@ -121,6 +132,7 @@ func Start(ctx context.Context, cfg Config) (_ *Core, err error) {
 	c.spawn(c.lanes.run)
 	c.spawn(c.lanes.balanceLoop)
 	c.spawn(c.tidyLoop)
+	c.spawn(func() { c.archiver.Run(c.life) })
 	return c, nil
 }
 

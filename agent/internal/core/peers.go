@@ -35,7 +35,7 @@ func (c *Core) handlePeers() {
 		})
 	})
 	peer.Handle(c.server, peer.SeekTime, func(ctx context.Context, request *peerpb.SeekTime) (*peerpb.Answers, error) {
-		return c.askLocal(ctx, request.GetTopicId(), atStart(request.GetPartitions()), func(l *lane.Lane, queries []lane.Query) {
+		return c.askLocal(ctx, request.GetTopicId(), request.GetFrom(), func(l *lane.Lane, queries []lane.Query) {
 			l.SeekTime(ctx, request.GetTopicId(), queries, request.GetTime())
 		})
 	})
@@ -67,7 +67,7 @@ func (c *Core) handlePeers() {
 func (c *Core) pong() *peerpb.Pong {
 	pong := &peerpb.Pong{
 		Agent: c.self, State: siltv1.AgentState_AGENT_STATE_SERVING, JournalBytes: c.disk.Used(),
-		DiskProblem: apierr.ToProto(c.disk.Problem()).GetMessage(),
+		DiskProblem: apierr.ToProto(c.disk.Problem()).GetMessage(), ArchiveProblems: c.archiver.Problems(),
 	}
 	if c.disk.Failure() != nil {
 		pong.State = siltv1.AgentState_AGENT_STATE_DISK_FAILED

@@ -30,7 +30,9 @@ type page struct {
 	*siltv1.ReadResponse
 	next           map[int32]*siltv1.Position
 	records, bytes int
-	decoder        batch.Decoder
+	// key, unless it is nil, is the only one wanted.
+	key     []byte
+	decoder batch.Decoder
 }
 
 // Read returns plain records. If some partitions can't be read, it returns the others' records, and
@@ -49,8 +51,8 @@ func (c *Core) Read(ctx context.Context, request *siltv1.ReadRequest) (*siltv1.R
 		return nil, err
 	}
 	p := &page{
-		ReadResponse: &siltv1.ReadResponse{Next: atStart(partitions)}, next: map[int32]*siltv1.Position{},
-		records: int(cmp.Or(request.GetMaxRecords(), defaultPageRecords)), bytes: pageBytes,
+		ReadResponse: &siltv1.ReadResponse{Next: startsOf(topic, partitions)}, next: map[int32]*siltv1.Position{},
+		records: int(cmp.Or(request.GetMaxRecords(), defaultPageRecords)), bytes: pageBytes, key: request.Key,
 	}
 	for i, position := range p.Next {
 		if p.next[position.GetPartition()] = position; len(request.GetFrom()) > 0 {
@@ -96,6 +98,7 @@ func (c *Core) fill(ctx context.Context, topic *metadata.Topic, p *page, ranges 
 		return err
 	}
 	defer reader.Close()
+	reader.Prefer(p.key)
 	for !reader.Done() && !p.full() {
 		wait := Heartbeat
 		if !deadline.IsZero() {
@@ -122,7 +125,7 @@ func (p *page) full() bool { return p.records <= 0 || p.bytes <= 0 }
 func (p *page) add(topic *metadata.Topic, chunk *siltv1.Chunk) error {
 	next := p.next[chunk.GetPartition()]
 	keep := func(r batch.Record) bool {
-		if r.Offset >= next.GetOffset() {
+		if r.Offset >= next.GetOffset() && (p.key == nil || r.Key != nil && bytes.Equal(r.Key, p.key)) {
 			p.Records = append(p.Records, storedRecord(chunk.GetPartition(), r))
 			next.Offset, p.records, p.bytes = r.Offset+1, p.records-1, p.bytes-r.Size()-pageRecordBytes*(1+len(r.Headers))
 		}

@@ -19,6 +19,7 @@ import (
 type Reader struct {
 	core    *Core
 	topicID string
+	key     []byte
 	life    context.Context
 	stop    context.CancelFunc
 	cursors []*cursor
@@ -87,6 +88,9 @@ func (c *Core) NewReader(ctx context.Context, topicID string, ranges []*siltv1.R
 	return r, nil
 }
 
+// Prefer lets the reader skip what can't hold a key, unless that is nil. It comes before Next.
+func (r *Reader) Prefer(key []byte) { r.key = key }
+
 // Close ends the reader's jobs.
 func (r *Reader) Close() { r.stop() }
 
@@ -148,10 +152,16 @@ func (r *Reader) collect(cursors []*cursor) (chunks []*siltv1.Chunk) {
 func (r *Reader) dispatch(topic *metadata.Topic) (failed []*cursor) {
 	byLane := map[string][]*cursor{}
 	for _, at := range r.cursors {
-		if !at.busy {
-			id := topic.Lane(at.partition)
-			byLane[id] = append(byLane[id], at)
+		if at.busy {
+			continue
 		}
+		if start := topic.Start(at.partition); at.offset < start {
+			at.fail(apierr.Overtaken(topic.GetName(), at.partition, at.offset, start))
+			failed = append(failed, at)
+			continue
+		}
+		id := topic.Lane(at.partition)
+		byLane[id] = append(byLane[id], at)
 	}
 	work := map[source][]*cursor{}
 	for id, cursors := range byLane {

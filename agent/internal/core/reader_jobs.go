@@ -34,7 +34,7 @@ func (r *Reader) start(topic *metadata.Topic, j job) {
 		defer cancel()
 		switch maxBytes := chunkBytes + bytesPerPartition*len(j.cursors); j.kind {
 		case fromBucket:
-			c.readBucket(ctx, topic, j.cursors, maxBytes)
+			c.readBucket(ctx, topic, j.cursors, r.key, maxBytes)
 		case fromTail:
 			c.readTail(ctx, topic, j, maxBytes)
 		case checkEnd:
@@ -52,7 +52,7 @@ func (r *Reader) start(topic *metadata.Topic, j job) {
 	})
 }
 
-func (c *Core) readBucket(ctx context.Context, topic *metadata.Topic, cursors []*cursor, maxBytes int) {
+func (c *Core) readBucket(ctx context.Context, topic *metadata.Topic, cursors []*cursor, key []byte, maxBytes int) {
 	wants := make([]read.Want, len(cursors))
 	for i, at := range cursors {
 		extents := topic.Extents(at.partition, at.offset)
@@ -60,12 +60,15 @@ func (c *Core) readBucket(ctx context.Context, topic *metadata.Topic, cursors []
 		for n < min(len(extents), extentsAhead) && extents[n].Start < at.end {
 			n++
 		}
-		wants[i] = read.Want{Partition: segment.Partition{Topic: topic.GetId(), Index: at.partition}, Offset: at.offset, Extents: extents[:n]}
+		wants[i] = read.Want{Partition: segment.Partition{Topic: topic.GetId(), Index: at.partition}, Offset: at.offset, Extents: extents[:n], Key: key}
 	}
+	again := rereader{core: c}
 	for i, result := range c.cold.Read(ctx, wants, maxBytes) {
 		switch at := cursors[i]; {
 		case result.Err != nil:
-			at.fail(apierr.New(apierr.CodeOf(result.Err), "topic %q: %w", topic.GetName(), result.Err))
+			if err := again.judge(ctx, topic, at.partition, result.Err); err != nil {
+				at.fail(apierr.New(apierr.CodeOf(err), "topic %q: %w", topic.GetName(), err))
+			}
 		case result.Next > at.offset:
 			at.chunk = &siltv1.Chunk{Partition: at.partition, Data: join(result.Batches), Next: result.Next}
 		}

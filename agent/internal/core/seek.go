@@ -33,7 +33,7 @@ func (c *Core) Seek(ctx context.Context, request *siltv1.SeekRequest) (*siltv1.S
 	if err != nil {
 		return nil, err
 	}
-	positions := atStart(partitions)
+	positions := startsOf(topic, partitions)
 	switch {
 	case request.GetTime().IsValid():
 		// Round up, so that a record from earlier in the millisecond is not taken.
@@ -61,7 +61,7 @@ func (c *Core) seekTime(ctx context.Context, topic *metadata.Topic, positions []
 		local: func(l *lane.Lane, queries []lane.Query) { l.SeekTime(ctx, id, queries, t) },
 		kind:  peer.SeekTime,
 		remote: func(positions []*siltv1.Position) proto.Message {
-			return &peerpb.SeekTime{TopicId: id, Partitions: partitionsOf(positions), Time: t}
+			return &peerpb.SeekTime{TopicId: id, From: positions, Time: t}
 		},
 	}, seekPatience)
 	topic, err := c.lookup(ctx, func(v *metadata.View) (*metadata.Topic, error) {
@@ -82,20 +82,35 @@ func (c *Core) seekTime(ctx context.Context, topic *metadata.Topic, positions []
 	group.SetLimit(seekConcurrency)
 	for i, a := range answers {
 		group.Go(func() error {
-			key := segment.Partition{Topic: id, Index: positions[i].GetPartition()}
-			extents := topic.Extents(key.Index, 0)
-			for len(extents) > 0 && a.GetError() == nil && extents[len(extents)-1].Start >= a.GetHeld() {
-				extents = extents[:len(extents)-1]
-			}
-			offset, found, err := c.cold.SeekTime(ctx, key, extents, 0, t)
-			if err == nil && !found {
-				offset, err = a.GetNext(), apierr.FromProto(a.GetError())
-			}
+			offset, err := c.seekBucket(ctx, topic, positions[i].GetPartition(), a, t)
 			if positions[i].Offset = offset; err != nil {
-				return fmt.Errorf("seek in partition %d of topic %q: %w", key.Index, topic.GetName(), err)
+				return fmt.Errorf("seek in partition %d of topic %q: %w", positions[i].GetPartition(), topic.GetName(), err)
 			}
 			return nil
 		})
 	}
 	return group.Wait()
+}
+
+// seekBucket looks for a time in what an owner no longer held when it answered, and otherwise takes that answer.
+func (c *Core) seekBucket(ctx context.Context, topic *metadata.Topic, partition int32, a *peerpb.Answer, t int64) (int64, error) {
+	key := segment.Partition{Topic: topic.GetId(), Index: partition}
+	for ; topic != nil; topic = c.meta.View().Topics[key.Topic] {
+		start := topic.Start(partition)
+		extents := topic.Extents(partition, start)
+		for len(extents) > 0 && a.GetError() == nil && extents[len(extents)-1].Start >= a.GetHeld() {
+			extents = extents[:len(extents)-1]
+		}
+		offset, found, err := c.cold.SeekTime(ctx, key, extents, start, t)
+		switch {
+		case err == nil && found:
+			return offset, nil
+		case err == nil:
+			return max(a.GetNext(), start), apierr.FromProto(a.GetError())
+		}
+		if err := (&rereader{core: c}).judge(ctx, topic, partition, err); err != nil {
+			return 0, err
+		}
+	}
+	return 0, metadata.TopicDeleted(key.Topic)
 }

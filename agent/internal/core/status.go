@@ -90,6 +90,9 @@ func describe(v *metadata.View, peers map[string]mesh.Peer) *siltv1.StatusRespon
 		if problem := agentProblem(peers[agent.GetDiskId()]); problem != "" {
 			status.Problems = append(status.Problems, fmt.Sprintf("agent %s %s", agent.GetName(), problem))
 		}
+		for _, problem := range peers[agent.GetDiskId()].Pong.GetArchiveProblems() {
+			status.Problems = append(status.Problems, fmt.Sprintf("agent %s %s", agent.GetName(), problem))
+		}
 	}
 	for _, lane := range status.Lanes {
 		for _, problem := range laneProblems(lane, int(status.GetReplicas())) {

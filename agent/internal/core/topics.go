@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/silt/silt/agent/internal/mesh"
@@ -38,18 +39,34 @@ func checkName(kind, name string) error {
 
 func settingsOf(s *siltv1.TopicSettings) (metadata.TopicSettings, error) {
 	settings := metadata.TopicSettings{Partitions: s.GetPartitions(), MaxRecordBytes: s.GetMaxRecordBytes()}
+	retention := s.GetRetention()
 	switch {
 	case s == nil:
+		return settings, nil
+	case retention != nil && (!retention.IsValid() || retention.AsDuration() != 0 && retention.AsDuration() < time.Millisecond):
+		return settings, apierr.New(apierr.Invalid, "a topic's retention is at least 1ms, or 0 for forever, not %v", retention.AsDuration())
+	case s.GetRetentionBytes() < 0:
+		return settings, apierr.New(apierr.Invalid, "a topic's size limit is positive, or 0 for none, not %d bytes", s.GetRetentionBytes())
 	case s.Partitions != nil && (settings.Partitions < 1 || settings.Partitions > maxPartitions):
 		return settings, apierr.New(apierr.Invalid, "a topic has 1 to %d partitions, not %d", maxPartitions, settings.Partitions)
 	case s.MaxRecordBytes != nil && (settings.MaxRecordBytes < 1 || settings.MaxRecordBytes > maxRecordBytes):
 		return settings, apierr.New(apierr.Invalid, "a topic's record limit is 1 byte to 16 MiB, not %d bytes", settings.MaxRecordBytes)
 	}
+	if settings.RetentionBytes, settings.Compact = s.RetentionBytes, s.Compact; retention != nil {
+		settings.RetentionMillis = proto.Int64(retention.AsDuration().Milliseconds())
+	}
 	return settings, nil
 }
 
 func topicProto(t *metadata.Topic) *siltv1.Topic {
-	return &siltv1.Topic{Name: t.GetName(), Id: t.GetId(), Partitions: t.Partitions(), MaxRecordBytes: t.GetMaxRecordBytes()}
+	topic := &siltv1.Topic{
+		Name: t.GetName(), Id: t.GetId(), Partitions: t.Partitions(), MaxRecordBytes: t.GetMaxRecordBytes(),
+		RetentionBytes: t.GetRetentionBytes(), Compact: t.GetCompact(),
+	}
+	if millis := t.GetRetentionMillis(); millis > 0 {
+		topic.Retention = durationpb.New(time.Duration(millis) * time.Millisecond)
+	}
+	return topic
 }
 
 // freshView returns etcd's present state if that can be had at once, and otherwise the view.
@@ -110,9 +127,18 @@ func (c *Core) EditTopic(ctx context.Context, request *siltv1.EditTopicRequest) 
 	if settings.Partitions > topic.Partitions() {
 		lanes = c.homeLanes(ctx)
 	}
-	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
-	defer cancel()
-	if topic, err = c.meta.EditTopic(ctx, topic.GetId(), settings, lanes); err != nil {
+	edit := func(ctx context.Context) (err error) {
+		topic, err = c.meta.EditTopic(ctx, topic.GetId(), settings, lanes)
+		return err
+	}
+	if keepsLess(topic, settings) {
+		err = c.incur(ctx, loss{topic: topic, settings: &settings}, etcdPatience, edit)
+	} else {
+		ctx, cancel := context.WithTimeout(ctx, etcdPatience)
+		defer cancel()
+		err = edit(ctx)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return &siltv1.EditTopicResponse{Topic: topicProto(topic)}, nil
@@ -124,9 +150,9 @@ func (c *Core) DeleteTopic(ctx context.Context, request *siltv1.DeleteTopicReque
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
-	defer cancel()
-	return &siltv1.DeleteTopicResponse{}, c.meta.DeleteTopic(ctx, topic.GetId())
+	return &siltv1.DeleteTopicResponse{}, c.incur(ctx, loss{topic: topic, all: true}, etcdPatience, func(ctx context.Context) error {
+		return c.meta.DeleteTopic(ctx, topic.GetId())
+	})
 }
 
 // ListTopics lists the topics by name.
@@ -148,7 +174,8 @@ func (c *Core) DescribeTopic(ctx context.Context, request *siltv1.DescribeTopicR
 	partitions, _ := orAll(topic, nil)
 	response, lanes := &siltv1.DescribeTopicResponse{Topic: topicProto(topic)}, c.meta.View().Lanes
 	for i, a := range c.insist(ctx, topic, atStart(partitions), endsQuestion(ctx, topic.GetId(), true), seekPatience) {
-		status := &siltv1.PartitionStatus{Partition: partitions[i], Flushed: topic.Flushed(partitions[i])}
+		p := partitions[i]
+		status := &siltv1.PartitionStatus{Partition: p, Start: topic.Start(p), Archived: topic.Archived(p), Flushed: topic.Flushed(p)}
 		if a.GetError() == nil {
 			status.End = proto.Int64(a.GetEnd())
 		}

@@ -146,21 +146,30 @@ func (q Query) firstEntry() uint64 {
 	return q.batches[0].entry
 }
 
-// SeekTime sets each answer's Next to the first held record at or after a time, or to the confirmed end.
+// SeekTime sets each answer's Next to the first held record from its offset on whose time is t or
+// later, or to the confirmed end.
 func (l *Lane) SeekTime(ctx context.Context, topicID string, queries []Query, t int64) {
 	l.Ends(ctx, topicID, queries, true)
 	for _, q := range queries {
 		q.Answer.Next = q.Answer.GetEnd()
-		i := slices.IndexFunc(q.batches, func(ref batchRef) bool { return ref.maxTime >= t })
-		if i < 0 {
-			continue
-		}
-		b, err := l.newLoader().batch(q.batches[i])
-		if err == nil {
-			q.Answer.Next, _, err = b.SeekTime(t, q.batches[i].appendTime)
-		}
-		if err != nil {
-			q.Answer.Error = apierr.ToProto(apierr.New(apierr.NotOwner, "%v", err))
+		for _, ref := range q.batches {
+			if ref.maxTime < t {
+				continue
+			}
+			var offset int64
+			var found bool
+			b, err := l.newLoader().batch(ref)
+			if err == nil {
+				offset, found, err = b.SeekTimeFrom(q.GetOffset(), t, ref.appendTime)
+			}
+			if err != nil {
+				q.Answer.Error = apierr.ToProto(apierr.New(apierr.NotOwner, "%v", err))
+				break
+			}
+			if found {
+				q.Answer.Next = offset
+				break
+			}
 		}
 	}
 }

@@ -45,6 +45,7 @@ func Mount(open context.Context, mux *http.ServeMux, c *core.Core) {
 	unary(d, api.TopicServiceCreateTopicProcedure, c.CreateTopic)
 	unary(d, api.TopicServiceEditTopicProcedure, c.EditTopic)
 	unary(d, api.TopicServiceDeleteTopicProcedure, c.DeleteTopic)
+	unary(d, api.TopicServiceTrimTopicProcedure, c.TrimTopic)
 	unary(d, api.TopicServiceListTopicsProcedure, c.ListTopics)
 	unary(d, api.TopicServiceDescribeTopicProcedure, c.DescribeTopic)
 	unary(d, api.TopicServiceRouteTopicProcedure, c.RouteTopic)

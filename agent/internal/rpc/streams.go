@@ -64,6 +64,7 @@ func (d *door) fetch(ctx context.Context, request *siltv1.FetchRequest, stream *
 		return wire.ToConnect(err)
 	}
 	defer reader.Close()
+	reader.Prefer(request.Key)
 	for !reader.Done() {
 		chunks, err := reader.Next(core.Heartbeat)
 		if d.open.Err() != nil {

@@ -24,7 +24,8 @@ func (f *Failures) Add(err error) {
 	}
 }
 
-// JoinedWith returns the error that a read ends with. last is why it ended, and may be nil.
+// JoinedWith returns the error that a read ends with: the failures and then last, which is why it
+// ended and may be nil.
 func (f *Failures) JoinedWith(last error) error {
 	if len(f.first) == 0 {
 		return last

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/silt/silt/client"
+)
+
+// selector holds the flags that say which of a topic's records a command is about.
+type selector struct {
+	from, until position
+	partitions  []int32
+	key         string
+	hasKey      bool
+}
+
+func (s *selector) defineRange(flags *pflag.FlagSet, fromUsage string) {
+	s.from = position{text: "start"}
+	flags.Var(&s.from, "from", fromUsage+": "+positionHelp)
+	flags.Var(&s.until, "until", "where to stop, exclusive; takes what --from does")
+	flags.Int32SliceVar(&s.partitions, "partition", nil, "only these `PARTITIONS`, comma-separated")
+	flags.Lookup("partition").DefValue = ""
+}
+
+func (s *selector) define(flags *pflag.FlagSet, fromUsage string) {
+	s.defineRange(flags, fromUsage)
+	flags.StringVar(&s.key, "key", "", "only the records with this `KEY`")
+}
+
+func (s *selector) check(cmd *cobra.Command) error {
+	s.hasKey = cmd.Flags().Changed("key")
+	if s.until.text == "start" {
+		return usagef("--until start would read nothing")
+	}
+	return nil
+}
+
+// named returns the partitions of --partition, or else those of any PARTITION:OFFSET.
+func (s *selector) named() []int32 {
+	if len(s.partitions) > 0 {
+		return s.partitions
+	}
+	return append(s.from.partitions(), s.until.partitions()...)
+}
+
+// options has all but --until. With narrow, an offset selects its partition.
+func (s *selector) options(ctx context.Context, a *app, from source, topic string, narrow bool) []client.ReadOption {
+	gaps := &gapNotes{app: a, describe: func() (client.TopicStatus, error) { return from.describe(ctx, topic) }}
+	options := []client.ReadOption{s.from.from(), client.Partitions(s.partitions...), client.OnGap(gaps.pass), client.Borrow()}
+	if narrow {
+		options = append(options, client.Partitions(s.named()...))
+	}
+	if s.hasKey {
+		options = append(options, client.Key([]byte(s.key)))
+	}
+	return options
+}
+
+// gapNotes tells the user of the recorded gaps that a reader passes. Those that compaction and
+// erasure leave lose nothing, and go unmentioned.
+type gapNotes struct {
+	app      *app
+	describe func() (client.TopicStatus, error)
+	// checked holds, for each partition, the offset below which status has every recorded gap.
+	checked map[int32]int64
+	status  client.TopicStatus
+	noted   map[[2]int64]bool // By partition and start.
+}
+
+func (n *gapNotes) pass(partition int32, start, end int64) {
+	if n.noted == nil {
+		n.noted, n.checked = map[[2]int64]bool{}, map[int32]int64{}
+	}
+	if end > n.checked[partition] {
+		status, err := n.describe()
+		if err != nil {
+			n.app.notef("passing offsets %d to %d of partition %d, which hold no records; the reason can't be looked up: %v", start, end-1, partition, err)
+			return
+		}
+		n.status = status
+		for _, p := range status.Partitions {
+			n.checked[p.Partition] = p.Flushed
+		}
+	}
+	if int(partition) >= len(n.status.Partitions) {
+		return
+	}
+	for _, g := range n.status.Partitions[partition].Gaps {
+		if id := [2]int64{int64(partition), g.Start}; g.End > start && g.Start < end && !n.noted[id] {
+			n.noted[id] = true
+			n.app.notef("passing a gap in %s", gapText(partition, g))
+		}
+	}
+}
