@@ -163,7 +163,7 @@ func describeTable(status client.TopicStatus) *table {
 }
 
 func gapText(partition int32, g client.Gap) string {
-	return fmt.Sprintf("partition %d: offsets %d to %d were given up at %s (%s); records acknowledged there are lost",
+	return fmt.Sprintf("partition %d: offsets %d to %d were given up at %s (%s); any records that were acknowledged there are lost",
 		partition, g.Start, g.End-1, g.Time.UTC().Format(time.RFC3339), g.Reason)
 }
 
