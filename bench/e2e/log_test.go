@@ -104,7 +104,11 @@ func TestBlankAgentsWaitForLostDisksUntilTheyAreAbandoned(t *testing.T) {
 					return fmt.Errorf("no log names disk %s", lost.GetDiskId())
 				}
 			}
-			for _, p := range describe(ctx, f.Agents[0]) {
+			described := describe(ctx, f.Agents[0])
+			if len(described) != partitions {
+				return fmt.Errorf("%d partitions are described", len(described))
+			}
+			for _, p := range described {
 				if p.End != nil {
 					return fmt.Errorf("partition %d claims to end at %d", p.Partition, *p.End)
 				}
@@ -113,12 +117,12 @@ func TestBlankAgentsWaitForLostDisksUntilTheyAreAbandoned(t *testing.T) {
 		}))
 	}
 	requireWaiting()
-	if out, _ := try(ctx, f.Agents[1], nil, "cluster", "abandon", "--yes"); !strings.Contains(out.stdout+out.stderr, topic) {
+	if out, _ := try(ctx, f.Agents[1], nil, "cluster", "abandon"); !strings.Contains(out.stdout+out.stderr, topic) {
 		t.Fatalf("the report doesn't name the topic at risk: %+v", out)
 	}
 	requireWaiting()
 
-	run(t, f.Agents[1], "cluster", "abandon", "--allow-loss", "--yes")
+	run(t, f.Agents[1], "cluster", "abandon", "--allow-loss")
 	must(t, f.AwaitHealthy(ctx))
 	f.requireAllServed(t)
 }

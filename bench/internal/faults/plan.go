@@ -47,11 +47,10 @@ type step struct {
 func (s step) losesDisks() bool { return s.kind == wipe || s.kind == retire }
 
 func (s step) String() string {
-	text := string(s.kind) + " " + strings.Join(s.agents, " ")
 	if s.links != nil {
-		text += fmt.Sprintf(" %+v on %v", s.fault, s.links)
+		return fmt.Sprintf("%s: %v on %v", s.kind, s.fault, s.links)
 	}
-	return text
+	return string(s.kind) + " " + strings.Join(s.agents, " ")
 }
 
 // episode is a few faults that overlap, and then all heal.

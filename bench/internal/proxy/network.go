@@ -17,6 +17,8 @@ const Anyone = "*"
 // Link is the way that bytes take from one named party to another, whoever dialled.
 type Link struct{ From, To string }
 
+func (l Link) String() string { return l.From + ">" + l.To }
+
 // Between returns the links of both directions.
 func Between(a, b string) []Link { return []Link{{a, b}, {b, a}} }
 
@@ -29,6 +31,16 @@ type Fault struct {
 	BlackHole bool
 	// Delay adds to every byte's journey, and doesn't limit the rate much.
 	Delay time.Duration
+}
+
+func (f Fault) String() string {
+	switch {
+	case f.Refuse:
+		return "refusal"
+	case f.BlackHole:
+		return "black hole"
+	}
+	return "delay of " + f.Delay.String()
 }
 
 // Network is a set of proxies, and the faults of the links through them.
