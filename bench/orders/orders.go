@@ -46,8 +46,10 @@ type Generator struct {
 	pool      []byte
 }
 
-// New builds the pool of bodies, which takes about 16 MiB and a few tens of milliseconds.
-func New(seed uint64, size int) (*Generator, error) {
+// New builds the pool of bodies, which takes about 16 MiB and a tenth of a second.
+func New(seed uint64, size int) (*Generator, error) { return withPool(seed, size, poolBytes) }
+
+func withPool(seed uint64, size, poolBytes int) (*Generator, error) {
 	if size < MinSize || size > MaxSize {
 		return nil, fmt.Errorf("an order of %d bytes: the size must be from %d to %d", size, MinSize, MaxSize)
 	}

@@ -66,7 +66,7 @@ func (w Writer) Write(ctx, stop context.Context) (n int64, err error) {
 func ReadBack(ctx context.Context, c *client.Client, topic, group string, tally *meter.Tally) error {
 	err := c.Consume(ctx, topic, group, func(_ context.Context, records []client.Record) error {
 		return Check(records, tally)
-	}, client.FromStart(), client.UntilEnd())
+	}, client.FromStart(), client.UntilEnd(), client.Borrow())
 	if err == nil {
 		err = tally.Complete()
 	}
