@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -33,6 +34,8 @@ type dialer = func(ctx context.Context, network, address string) (net.Conn, erro
 // agents knows the cluster's addresses, and which of them have been failing.
 type agents struct {
 	transport *http.Transport
+	// downloads is for Fetch, which over HTTP/1.1 is spared HTTP/2's copies at both ends.
+	downloads *http.Transport
 
 	mu       sync.Mutex
 	seeds    []string
@@ -42,25 +45,24 @@ type agents struct {
 }
 
 func newAgents(seeds []string, dial dialer) *agents {
-	var protocols http.Protocols
-	protocols.SetUnencryptedHTTP2(true)
-	return &agents{
-		seeds: seeds, known: seeds, failedAt: map[string]time.Time{},
-		transport: &http.Transport{
-			Protocols: &protocols,
-			DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-				ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-				defer cancel()
-				return dial(ctx, network, address)
-			},
-			DisableCompression: true,
-			IdleConnTimeout:    time.Minute,
-			// Pings find a connection that is cut while the cluster still trusts its agent.
-			HTTP2: &http.HTTP2Config{
-				SendPingTimeout: 2 * time.Second, PingTimeout: 5 * time.Second, MaxReadFrameSize: 1 << 20,
-			},
+	transport := &http.Transport{
+		Protocols: new(http.Protocols),
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+			defer cancel()
+			return dial(ctx, network, address)
+		},
+		DisableCompression: true,
+		IdleConnTimeout:    time.Minute,
+		// Pings find a connection that is cut while the cluster still trusts its agent.
+		HTTP2: &http.HTTP2Config{
+			SendPingTimeout: 2 * time.Second, PingTimeout: 5 * time.Second, MaxReadFrameSize: 1 << 20,
 		},
 	}
+	downloads := &http.Transport{Protocols: new(http.Protocols), DialContext: transport.DialContext, DisableCompression: true}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	downloads.Protocols.SetHTTP1(true)
+	return &agents{seeds: seeds, known: seeds, failedAt: map[string]time.Time{}, transport: transport, downloads: downloads}
 }
 
 func (a *agents) close() { a.transport.CloseIdleConnections() }
@@ -173,7 +175,9 @@ func probe(ctx context.Context, via http.RoundTripper, address string) error {
 	if err != nil {
 		return fromCall(address, err)
 	}
-	_ = response.Body.Close() // Only the status matters.
+	// Only the status matters, but an HTTP/1.1 connection lasts only if the body is read.
+	_, _ = io.CopyN(io.Discard, response.Body, 4<<10)
+	_ = response.Body.Close()
 	if response.StatusCode == http.StatusNotFound {
 		return fromCall(address, errors.New("the server there is not a Silt agent"))
 	}
@@ -231,7 +235,7 @@ func (e endpoint) cluster() siltv1connect.ClusterServiceClient {
 // connect opens a connection for one stream, to the first of addresses that answers, and closes
 // it when ctx ends. A stream has its own because closing it is the only sure way to free a write
 // that is blocked on a frozen agent, and so that a full window holds up nothing else.
-func (a *agents) connect(ctx context.Context, addresses []string) (endpoint, error) {
+func (a *agents) connect(ctx context.Context, via *http.Transport, addresses []string) (endpoint, error) {
 	type connection struct {
 		address string
 		*http.ClientConn
@@ -239,7 +243,7 @@ func (a *agents) connect(ctx context.Context, addresses []string) (endpoint, err
 	hangUp := func(c connection) { _ = c.Close() }
 	c, err := race(ctx, a, addresses, func(ctx context.Context, address string) (c connection, err error) {
 		c.address = address
-		if c.ClientConn, err = a.transport.NewClientConn(ctx, "http", address); err != nil {
+		if c.ClientConn, err = via.NewClientConn(ctx, "http", address); err != nil {
 			return c, fromCall(address, err)
 		}
 		if err = probe(ctx, c, address); err != nil {

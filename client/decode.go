@@ -1,6 +1,7 @@
 package client
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -30,6 +31,7 @@ type piece struct {
 type job struct {
 	pieces []piece // What is left to decode.
 	out    decoded
+	loan   *loan // Holds out's memory, if the caller only borrows records.
 	err    error // Comes after out.
 	ready  chan struct{}
 	last   bool // Marks the end of the read, and holds nothing but err.
@@ -84,9 +86,24 @@ func (p *piece) cut(size int) (head piece, more bool) {
 
 var scratchRecords = sync.Pool{New: func() any { return new([]batch.Record) }}
 
+// loan is the memory of one delivery, to be used again once the caller has had it.
+type loan struct {
+	arena   batch.Arena
+	records []Record
+}
+
+var loans = sync.Pool{New: func() any { return new(loan) }}
+
 // decode replaces j.out with the job's next records.
 func (j *job) decode(topic string) {
-	j.out = decoded{records: make([]Record, 0, min(countRecords(j.pieces), decodedBytes/decodedRecordBytes))}
+	decode, count := batch.Decode, min(countRecords(j.pieces), decodedBytes/decodedRecordBytes)
+	if j.loan == nil {
+		j.out = decoded{records: make([]Record, 0, count)}
+	} else {
+		j.loan.arena.Reset()
+		j.loan.records = slices.Grow(j.loan.records[:0], count)
+		j.out, decode = decoded{records: j.loan.records}, j.loan.arena.Decode
+	}
 	scratch := scratchRecords.Get().(*[]batch.Record)
 	defer scratchRecords.Put(scratch)
 	for size := 0; len(j.pieces) > 0 && size < decodedBytes && j.err == nil; {
@@ -94,7 +111,7 @@ func (j *job) decode(topic string) {
 		for len(p.data) > 0 && size < decodedBytes && j.err == nil {
 			b, rest, err := batch.Cut(p.data)
 			if err == nil {
-				*scratch, err = batch.Decode(b, (*scratch)[:0])
+				*scratch, err = decode(b, (*scratch)[:0])
 			}
 			if err != nil {
 				j.err = failure(apierr.Damaged, "topic %q, partition %d, at offset %d: %v", topic, p.partition, p.from, err)

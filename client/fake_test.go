@@ -86,6 +86,7 @@ func (f *fakeCluster) start(name string) {
 	mux.HandleFunc("/healthz", func(http.ResponseWriter, *http.Request) {})
 	server := &http.Server{Handler: mux, Protocols: new(http.Protocols)}
 	server.Protocols.SetUnencryptedHTTP2(true)
+	server.Protocols.SetHTTP1(true)
 	host := f.net.Host(name)
 	f.hosts[name] = host
 	listener := host.Listen()

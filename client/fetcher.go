@@ -84,7 +84,7 @@ func (f *fetcher) handBack(ctx context.Context, cursors []*cursor, err error, la
 
 func (f *fetcher) stream(ctx context.Context, addresses []string) error {
 	r := f.reader
-	to, err := r.client.agents.connect(f.streamCtx, addresses)
+	to, err := r.client.agents.connect(f.streamCtx, r.client.agents.downloads, addresses)
 	if err != nil {
 		return err
 	}
@@ -169,6 +169,9 @@ func (f *fetcher) take(ctx context.Context, chunks []*siltv1.Chunk) error {
 			return context.Cause(ctx)
 		}
 		f.reader.running.Go(func() {
+			if f.reader.options.borrow {
+				j.loan = loans.Get().(*loan)
+			}
 			j.decode(f.reader.name)
 			close(j.ready)
 		})

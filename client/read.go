@@ -19,6 +19,7 @@ type readOptions struct {
 	until      []bound
 	partitions []int32
 	onGap      func(partition int32, start, end int64)
+	borrow     bool
 }
 
 // bound is a place in every partition: the offsets given, and for the other partitions a time,
@@ -77,6 +78,10 @@ func OnGap(report func(partition int32, start, end int64)) ReadOption {
 	return func(o *readOptions) { o.onGap = report }
 }
 
+// Borrow lets the reader reuse its memory, which makes a backfill faster. A record's key, value and
+// headers, and a slice of records, are then valid only until the handler or the loop's body returns.
+func Borrow() ReadOption { return func(o *readOptions) { o.borrow = true } }
+
 func gather(options []ReadOption) readOptions {
 	o := readOptions{from: atStart}
 	for _, option := range options {
@@ -86,7 +91,7 @@ func gather(options []ReadOption) readOptions {
 }
 
 // Read yields a topic's records, those of each partition in order, none skipped or repeated.
-// They are the caller's to keep. An error, which may be the context's, ends the sequence.
+// They are the caller's to keep, except with Borrow. An error, which may be the context's, ends the sequence.
 func (c *Client) Read(ctx context.Context, topic string, options ...ReadOption) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		for records, err := range c.ReadBatches(ctx, topic, options...) {

@@ -106,6 +106,9 @@ func (r *reader) run(ctx context.Context, deliver func(*decoded) bool) error {
 				break
 			}
 		}
+		if j.loan != nil {
+			loans.Put(j.loan)
+		}
 	}
 }
 

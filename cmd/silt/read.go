@@ -113,7 +113,7 @@ caught up. It replaces the group's present member. Records that --key leaves out
 func (r *reading) options(ctx context.Context, c *client.Client, topic string) []client.ReadOption {
 	gaps := &gapNotes{app: r.app, client: c, topic: topic}
 	options := []client.ReadOption{
-		r.from.from(), client.Partitions(r.partitions...),
+		r.from.from(), client.Partitions(r.partitions...), client.Borrow(),
 		client.OnGap(func(partition int32, start, end int64) { gaps.pass(ctx, partition, start, end) }),
 	}
 	if !r.follow {

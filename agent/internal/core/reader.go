@@ -37,8 +37,9 @@ type cursor struct {
 	// trouble is why the partition has had no owner to ask, and since when.
 	trouble error
 	since   time.Time
-	// chunk is what the last job got.
-	chunk *siltv1.Chunk
+	// chunk ends what the last job got, and leading holds any that go before it.
+	chunk   *siltv1.Chunk
+	leading []*siltv1.Chunk
 }
 
 // source is a kind of job, for one lane unless it reads the bucket.
@@ -135,6 +136,7 @@ func (r *Reader) collect(cursors []*cursor) (chunks []*siltv1.Chunk) {
 		if at.chunk.GetError() != nil {
 			at.chunk.Next, at.end = at.offset, at.offset
 		}
+		chunks, at.leading = append(chunks, at.leading...), nil
 		chunks, at.offset, at.within, at.trouble = append(chunks, at.chunk), at.chunk.GetNext(), true, nil
 		at.chunk, ended = nil, ended || at.offset >= at.end
 	}

@@ -19,6 +19,8 @@ const (
 	// A job reads chunkBytes, and more for each partition so that wide topics don't pay for many rounds.
 	chunkBytes        = 1 << 20
 	bytesPerPartition = 512
+	// A batch of ownChunkBytes is sent as a chunk of its own, which spares copying it.
+	ownChunkBytes = 4 << 10
 	// extentsAhead is how much of a partition's history a cold read is told of, to read ahead in.
 	extentsAhead = 32
 )
@@ -67,7 +69,11 @@ func (c *Core) readBucket(ctx context.Context, topic *metadata.Topic, cursors []
 		case result.Err != nil:
 			at.fail(apierr.New(apierr.CodeOf(result.Err), "topic %q: %w", topic.GetName(), result.Err))
 		case result.Next > at.offset:
-			at.chunk = &siltv1.Chunk{Partition: at.partition, Data: join(result.Batches), Next: result.Next}
+			batches := result.Batches
+			for ; len(batches) > 1 && len(batches[0]) >= ownChunkBytes; batches = batches[1:] {
+				at.leading = append(at.leading, &siltv1.Chunk{Partition: at.partition, Data: batches[0], Next: batches[0].EndOffset()})
+			}
+			at.chunk = &siltv1.Chunk{Partition: at.partition, Data: join(batches), Next: result.Next}
 		}
 	}
 }
