@@ -1,6 +1,7 @@
 package lane
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -20,7 +21,7 @@ type Write struct {
 	Batch     batch.Batch
 	Summary   batch.Summary
 
-	// Append sets these. The offset counts only once the ticket has been waited for.
+	// Append sets these. They count only once the ticket has been waited for.
 	Offset int64
 	Err    error
 }
@@ -41,10 +42,27 @@ type partitionEnd struct {
 type Ticket struct {
 	lane *Lane
 	done <-chan struct{}
+	// misfits are the writes that were refused for their sequence or epoch.
+	misfits []*Write
 }
 
 // Wait returns nil once a quorum has synced the entries. After an error they may still be committed.
+//
+// Producers take a refusal of their sequence as final, but a deposed owner would give it for a sound
+// batch. So unless a quorum vouches for the owner, Wait turns it into an error that invites a retry.
 func (t Ticket) Wait(ctx context.Context) error {
+	err := t.awaitCommit(ctx)
+	doubt := err
+	if doubt == nil && len(t.misfits) > 0 {
+		doubt = t.lane.confirm(ctx)
+	}
+	for _, w := range t.misfits {
+		w.Err = cmp.Or(doubt, w.Err)
+	}
+	return err
+}
+
+func (t Ticket) awaitCommit(ctx context.Context) error {
 	if t.done == nil {
 		return nil
 	}
@@ -79,14 +97,20 @@ func (l *Lane) Append(writes []*Write) Ticket {
 		l.appendEntry(run)
 	}
 	// A repeated batch waits too: its original may be in any uncommitted entry.
-	return l.ticket()
+	ticket := l.ticket()
+	for _, w := range writes {
+		if w.Err != nil && !apierr.Transient(w.Err) {
+			ticket.misfits = append(ticket.misfits, w)
+		}
+	}
+	return ticket
 }
 
 func (l *Lane) ticket() Ticket {
 	if len(l.pending) == 0 {
-		return Ticket{}
+		return Ticket{lane: l}
 	}
-	return Ticket{l, l.pending[len(l.pending)-1].done}
+	return Ticket{lane: l, done: l.pending[len(l.pending)-1].done}
 }
 
 func (l *Lane) appendEntry(writes []*Write) {
@@ -137,10 +161,10 @@ func (l *Lane) admit(p *partition, w *Write, refusal error) bool {
 	switch {
 	case repeated:
 		w.Offset = offset
-	case err != nil:
-		w.Err = fmt.Errorf("%s: %w", l.name(p.key), err)
 	case refusal != nil:
 		w.Err = refusal
+	case err != nil:
+		w.Err = fmt.Errorf("%s: %w", l.name(p.key), err)
 	case p.next+int64(w.Batch.Count())-p.flushed > MaxUnflushed:
 		w.Err = l.pushback(fmt.Sprintf("%s has %d unflushed offsets", l.name(p.key), p.next-p.flushed))
 	case from.ID >= 0 && known == nil && l.producers >= l.maxProducers():
