@@ -163,6 +163,10 @@ func (l *Lane) admit(p *partition, w *Write, refusal error) bool {
 		w.Offset = offset
 	case refusal != nil:
 		w.Err = refusal
+	case apierr.CodeOf(err) == apierr.Duplicate && known.count < rememberedBatches:
+		// None of its batches has been forgotten, so this one was overtaken by the first that the lane saw.
+		w.Err = apierr.New(apierr.OutOfSequence, "%s: producer %d began here at sequence %d, and sequence %d is not one of its batches since",
+			l.name(p.key), from.ID, known.recent[0].sequence, from.Sequence)
 	case err != nil:
 		w.Err = fmt.Errorf("%s: %w", l.name(p.key), err)
 	case p.next+int64(w.Batch.Count())-p.flushed > MaxUnflushed:
