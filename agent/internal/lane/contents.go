@@ -203,7 +203,7 @@ func (c *contents) recount() {
 // expire forgets the producers that have sent nothing since a time.
 func (c *contents) expire(before time.Time) {
 	for _, p := range c.served {
-		maps.DeleteFunc(p.producers, func(_ int64, producer *producer) bool { return producer.lastTime < before.UnixMilli() })
+		maps.DeleteFunc(p.producers, func(_ int64, producer *producer) bool { return producer.idleSince(before) })
 	}
 	c.recount()
 }

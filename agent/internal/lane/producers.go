@@ -22,9 +22,12 @@ const (
 
 // producer is what a partition remembers of one producer.
 type producer struct {
-	epoch    int16
-	count    int8
+	epoch int16
+	count int8
+	// lastTime is when it last sent, by the clock of the owner of the day. heard is when this agent
+	// learned of that, by the monotonic clock.
 	lastTime int64
+	heard    time.Time
 	// recent holds its last count batches, oldest first.
 	recent [rememberedBatches]sent
 }
@@ -71,8 +74,14 @@ func (p *producer) remember(epoch int16, s sent, now int64) {
 		copy(p.recent[:], p.recent[1:])
 		p.count--
 	}
-	p.recent[p.count], p.lastTime = s, now
+	p.recent[p.count], p.lastTime, p.heard = s, now, time.Now()
 	p.count++
+}
+
+// idleSince reports whether the producer has sent nothing since a time. Clocks differ and jump, so
+// none counts as idle while it may still be retrying.
+func (p *producer) idleSince(t time.Time) bool {
+	return p.lastTime < t.UnixMilli() && time.Since(p.heard) >= producerMinAge
 }
 
 func (p *producer) state(id int64) *storedpb.ProducerState {
