@@ -29,6 +29,8 @@ type diskCopy struct {
 	// The rest is guarded by store.mu. Invariant, unless there is damage: first <= synced <= next.
 	files               []*file
 	first, synced, next uint64
+	// unlisted holds the trimmed files that are not deleted yet.
+	unlisted []*file
 	// committed is the most that any of its frames knew to be committed.
 	committed uint64
 	// trim is the checkpoint before which files may go.

@@ -112,14 +112,13 @@ func (c *diskCopy) skipTo(ctx context.Context, first uint64) error {
 	if err := c.writable(); err != nil {
 		return err
 	}
-	var stale []*file
 	c.store.mu.Lock()
 	if c.next < first {
-		stale, c.files = c.files, nil
+		c.unlisted, c.files = append(c.unlisted, c.files...), nil
 		c.first, c.synced, c.next = first, first, first
 	}
 	c.store.mu.Unlock()
-	return c.store.remove(stale)
+	return c.prune()
 }
 
 // replicate takes a writer's stream. Whatever arrives during one sync shares the next.

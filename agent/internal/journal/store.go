@@ -123,7 +123,7 @@ func readState(dir disk.Dir, names []string) (*storedpb.DiskState, error) {
 // Close closes the files. Nothing may use the store any more.
 func (s *Store) Close() {
 	for _, c := range s.copies {
-		for _, f := range c.files {
+		for _, f := range slices.Concat(c.unlisted, c.files) {
 			if f.File != nil {
 				_ = f.Close() // nothing was promised of unsynced bytes
 			}

@@ -18,16 +18,21 @@ func (s *Store) Tidy(ctx context.Context, lanes map[string]*storedpb.Lane) error
 	if err := s.deleteCopies(ctx, func(c *diskCopy) bool { return replaced(c.id, lanes[c.lane]) }); err != nil {
 		return err
 	}
-	var released []*file
 	s.mu.Lock()
-	for _, c := range s.copies {
+	copies := slices.Clone(s.copies)
+	for _, c := range copies {
 		for len(c.files) > 1 && c.files[1].first <= min(c.trim, c.synced) && c.damage == nil {
-			released, c.files = append(released, c.files[0]), c.files[1:]
+			c.unlisted, c.files = append(c.unlisted, c.files[0]), c.files[1:]
 			c.first = c.files[0].first
 		}
 	}
 	s.mu.Unlock()
-	return s.remove(released)
+	for _, c := range copies {
+		if err := c.prune(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func replaced(id *storedpb.JournalID, lane *storedpb.Lane) bool {
@@ -56,25 +61,55 @@ func (s *Store) deleteCopies(ctx context.Context, dead func(*diskCopy) bool) err
 			return err
 		}
 		s.mu.Lock()
-		files := c.files
-		c.files, c.deleted = nil, true
+		files := slices.Concat(c.unlisted, c.files)
+		c.unlisted, c.files, c.deleted = nil, nil, true
 		s.copies = slices.DeleteFunc(s.copies, func(other *diskCopy) bool { return other == c })
 		s.mu.Unlock()
 		c.writing.Leave()
-		if err := s.remove(files); err != nil {
+		if err := s.discard(files); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// remove deletes files that no copy lists any more. They go even if the state can't be saved,
-// since that is how a full disk gets room; a crash just then makes the disk vouch for less, not more.
-func (s *Store) remove(files []*file) error {
+// prune deletes a copy's unlisted files, once the disk's state no longer lists them either. If they
+// went first, a crash would leave a listed file missing, and the disk could vouch for none of the copy.
+func (c *diskCopy) prune() error {
+	s := c.store
+	s.mu.Lock()
+	files := c.unlisted
+	c.unlisted = nil
+	s.mu.Unlock()
 	if len(files) == 0 {
 		return nil
 	}
-	unsaved := s.save() != nil
+	err := s.save()
+	s.mu.Lock()
+	kept := err != nil && !c.deleted
+	if kept {
+		c.unlisted = append(c.unlisted, files...)
+	}
+	s.mu.Unlock()
+	if kept {
+		return err
+	}
+	return s.remove(files)
+}
+
+// discard deletes the files of a journal that no heir will ask for. They go even if the state can't
+// be saved, since that is how a full disk gets room.
+func (s *Store) discard(files []*file) error {
+	if len(files) == 0 {
+		return nil
+	}
+	if s.save() == nil {
+		return s.remove(files)
+	}
+	return errors.Join(s.remove(files), s.save())
+}
+
+func (s *Store) remove(files []*file) error {
 	var errs []error
 	for _, f := range files {
 		if f.File != nil {
@@ -84,9 +119,6 @@ func (s *Store) remove(files []*file) error {
 		if err := s.dir.Remove(f.name); !errors.Is(err, fs.ErrNotExist) {
 			errs = append(errs, err)
 		}
-	}
-	if unsaved {
-		errs = append(errs, s.save())
 	}
 	return errors.Join(errs...)
 }
