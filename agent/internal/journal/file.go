@@ -58,7 +58,7 @@ func (f *file) position(entry uint64) int64 {
 // scan finds the file's sound frames. If anything else follows them it returns an error, and looks
 // beyond it for how many entries were committed.
 func (f *file) scan(diskID string, s salt) (committed uint64, err error) {
-	r := bufio.NewReaderSize(io.NewSectionReader(f, 0, f.Size()), scanBufferBytes)
+	r := bufio.NewReaderSize(io.NewSectionReader(f, 0, f.Size()), int(min(scanBufferBytes, f.Size()+headerBytes)))
 	header := make([]byte, fileHeaderBytes)
 	_, err = io.ReadFull(r, header)
 	version, flags := header[len(fileMagic)], header[len(fileMagic)+1]
