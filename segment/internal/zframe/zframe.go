@@ -31,9 +31,10 @@ var decoder = must(zstd.NewReader(nil,
 // Encoders are used through the streaming calls, which unlike EncodeAll make no channel.
 var encoders = sync.Pool{New: func() any {
 	return &encoder{zstd: must(zstd.NewWriter(nil,
+		// Set before the level, the window keeps blocks at 128 KiB, and readers build half as many tables.
+		zstd.WithWindowSize(1<<20),
 		zstd.WithEncoderLevel(zstd.SpeedFastest),
 		zstd.WithEncoderConcurrency(1),
-		zstd.WithWindowSize(1<<20),
 		zstd.WithEncoderCRC(false)))} // Batches and blocks have their own checksums.
 }}
 
