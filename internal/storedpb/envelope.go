@@ -43,7 +43,10 @@ func Unseal(data []byte, m proto.Message) error {
 			version, flags, Format)
 	}
 	want := string(m.ProtoReflect().Descriptor().Name())
-	end := min(envelopeBytes+int(data[6]), len(data))
+	end := envelopeBytes + int(data[6])
+	if end > len(data) {
+		return errors.New("it is cut short")
+	}
 	if name := string(data[envelopeBytes:end]); name != want {
 		return fmt.Errorf("it holds a %q instead of a %s", name, want)
 	}
