@@ -77,7 +77,7 @@ func (s *Store) install(base *View, events []kv.Event, revision int64) error {
 	old := s.View()
 	next, err := base.apply(events, revision)
 	if err == nil {
-		err = checkSuccessor(old, next)
+		err = checkSuccessor(old, next, base != old)
 	}
 	if err != nil {
 		return s.fail(err)
@@ -90,17 +90,36 @@ func (s *Store) install(base *View, events []kv.Event, revision int64) error {
 }
 
 // checkSuccessor catches an older etcd whose revision has caught up.
-func checkSuccessor(old, next *View) error {
+func checkSuccessor(old, next *View, listed bool) error {
 	if id := old.Cluster.GetId(); id != "" && next.Cluster.GetId() != id {
 		return fmt.Errorf("%w: it held cluster %s, and now holds %q", ErrRolledBack, id, next.Cluster.GetId())
 	}
 	for id, lane := range old.Lanes {
 		now := next.Lanes[id]
-		if now.GetEpoch() < lane.GetEpoch() || now.GetCheckpoint().GetName() < lane.GetCheckpoint().GetName() {
+		if now.GetEpoch() < lane.GetEpoch() || now.GetCheckpoint().GetName() < lane.GetCheckpoint().GetName() ||
+			now.GetEpoch() == lane.GetEpoch() && now.GetJournal().GetId().Compare(lane.GetJournal().GetId()) < 0 {
 			return fmt.Errorf("%w: it has an older record of lane %s than before", ErrRolledBack, id)
 		}
 	}
+	if !listed { // a watch yields only newer keys
+		return nil
+	}
+	for id, topic := range old.Topics {
+		if now := next.Topics[id]; now != nil && older(now.GetEpochs(), topic.GetEpochs()) {
+			return fmt.Errorf("%w: it has an older record of topic %q than before", ErrRolledBack, topic.GetName())
+		}
+	}
 	return nil
+}
+
+// older reports whether a topic has lost partitions, or handoffs of them.
+func older(epochs, before []int32) bool {
+	for p, epoch := range before {
+		if p >= len(epochs) || epochs[p] < epoch {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *Store) checkOnTimer() {

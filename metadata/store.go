@@ -116,11 +116,15 @@ func (s *Store) Sync(ctx context.Context) (*View, error) {
 // observeHead takes the result of a read that began when floor had already been seen.
 func (s *Store) observeHead(head, floor int64) error {
 	if head < floor {
-		return s.fail(fmt.Errorf("%w: its newest change is at revision %d, but this agent has seen revision %d; "+
-			"point --etcd at the cluster's current etcd", ErrRolledBack, head, floor))
+		return s.wentBack(head, floor)
 	}
 	raise(&s.head, head)
 	return nil
+}
+
+func (s *Store) wentBack(revision, seen int64) error {
+	return s.fail(fmt.Errorf("%w: its newest change is at revision %d, but this agent has seen revision %d; "+
+		"point --etcd at the cluster's current etcd", ErrRolledBack, revision, seen))
 }
 
 func (s *Store) fail(err error) error {
@@ -159,7 +163,11 @@ func (s *Store) get(ctx context.Context, key string) (kv.Pair, error) {
 func (s *Store) scan(ctx context.Context, prefix string) ([]kv.Pair, int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
+	floor := s.revision.Load()
 	pairs, revision, err := s.kv.List(ctx, s.opts.Prefix+prefix)
+	if err == nil && revision < floor { // the head doesn't show it if only cursors were lost
+		return nil, 0, s.wentBack(revision, floor)
+	}
 	for i := range pairs {
 		pairs[i].Key = strings.TrimPrefix(pairs[i].Key, s.opts.Prefix)
 	}

@@ -26,19 +26,23 @@ func TopicNotFound(name string) error {
 
 // TopicDeleted is the error for an id that no topic has.
 func TopicDeleted(id string) error {
-	return apierr.New(apierr.TopicNotFound, "no topic has the id %q; it may have been deleted", id)
+	return apierr.New(apierr.TopicNotFound, "no topic has the id %.100q; it may have been deleted", id)
 }
 
 // CreateTopic creates a topic and spreads its partitions over the given lanes.
 func (s *Store) CreateTopic(ctx context.Context, name string, settings TopicSettings, lanes []string) (*Topic, error) {
-	id := uuid.NewString()
+	var id string
+	proposed := map[string]bool{}
 	v, err := s.update(ctx, func(v *View, t *txn) error {
 		if existing := v.TopicNamed(name); existing != nil {
-			if existing.GetId() == id {
+			if id = existing.GetId(); proposed[id] {
 				return nil
 			}
 			return apierr.New(apierr.TopicExists, "topic %q already exists (change it with: silt topic edit %s)", name, name)
 		}
+		// An earlier attempt may have landed and been deleted since, and its id must never come back.
+		id = uuid.NewString()
+		proposed[id] = true
 		record := &storedpb.Topic{Id: id, Name: name}
 		t.unchanged(v, namesKey)
 		t.touch(namesKey)
@@ -87,7 +91,9 @@ func putTopic(v *View, t *txn, record *storedpb.Topic, settings TopicSettings, l
 		record.Epochs = append(record.Epochs, 1)
 	}
 	record.MaxRecordBytes = cmp.Or(settings.MaxRecordBytes, record.GetMaxRecordBytes())
-	t.put(topicsPrefix+record.GetId(), record)
+	if stored := v.Topics[record.GetId()]; stored == nil || !proto.Equal(stored.Topic, record) {
+		t.put(topicsPrefix+record.GetId(), record)
+	}
 	return nil
 }
 

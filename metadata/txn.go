@@ -105,10 +105,16 @@ func (s *Store) retry(ctx context.Context, attempt func() error) error {
 // and it may only refuse on the evidence of keys that it compares. The outcome is therefore unknown
 // only when ctx ends.
 func (s *Store) update(ctx context.Context, plan func(*View, *txn) error) (*View, error) {
-	var v *View
+	var v, conflicted *View
 	err := s.retry(ctx, func() (err error) {
 		if v, err = s.Sync(ctx); err != nil {
 			return err
+		}
+		// Every change of a compared key moves the head. If it has not moved, the view is not of this etcd.
+		if conflicted != nil && conflicted.Head == v.Head {
+			conflicted = nil
+			s.relist.Ring()
+			return errors.New("etcd's keys differ from this agent's view of them")
 		}
 		var t txn
 		if err := plan(v, &t); err != nil {
@@ -119,6 +125,9 @@ func (s *Store) update(ctx context.Context, plan func(*View, *txn) error) (*View
 		}
 		t.touch(headKey)
 		revision, err := s.send(ctx, &t)
+		if errors.Is(err, errConflict) {
+			conflicted = v
+		}
 		if err != nil {
 			return err
 		}

@@ -136,8 +136,8 @@ func (v *View) apply(events []kv.Event, revision int64) (*View, error) {
 		}
 	}
 	for _, gaps := range e.gaps {
-		if t := e.own(gaps.GetTopicId()); t != nil {
-			t.Gaps = append(t.Gaps, gaps)
+		if err := e.addGaps(gaps); err != nil {
+			return nil, err
 		}
 	}
 	return e.View, nil
@@ -180,7 +180,7 @@ func (e *edit) apply(event kv.Event) error {
 		e.Lanes[key[len(lanesPrefix):]] = lane
 		return storedpb.Unseal(event.Value, lane)
 	case strings.HasPrefix(key, topicsPrefix):
-		return e.putTopic(event.Value)
+		return e.putTopic(key[len(topicsPrefix):], event.Value)
 	}
 	return nil
 }
@@ -199,12 +199,14 @@ func (e *edit) remove(key string) {
 	}
 }
 
-func (e *edit) putTopic(value []byte) error {
+func (e *edit) putTopic(id string, value []byte) error {
 	record := &storedpb.Topic{}
 	if err := storedpb.Unseal(value, record); err != nil {
 		return err
 	}
-	id := record.GetId()
+	if record.GetId() != id {
+		return fmt.Errorf("it holds topic %q", record.GetId())
+	}
 	if e.Topics[id] == nil {
 		e.Topics[id] = &Topic{}
 	}
@@ -244,15 +246,32 @@ func (e *edit) addPack(pack *storedpb.Pack) error {
 		}
 		for i, p := range ranges.GetPartitions() {
 			start := ranges.GetStarts()[i]
+			end := start + ranges.GetLengths()[i]
 			if p < 0 || p >= t.Partitions() || start != t.Flushed(p) {
 				return fmt.Errorf("offset %d of partition %d of topic %q doesn't follow what was flushed before", start, p, t.GetName())
 			}
+			if end < start {
+				return fmt.Errorf("its range of partition %d of topic %q ends before it starts", p, t.GetName())
+			}
 			t.extents[p] = append(t.extents[p], segment.Extent{
-				Start: start, End: start + ranges.GetLengths()[i],
+				Start: start, End: end,
 				MaxTime: pack.GetTime() + ranges.GetMaxTimes()[i], Bytes: ranges.GetBytes()[i], Pack: &ref,
 			})
 		}
 	}
+	return nil
+}
+
+func (e *edit) addGaps(gaps *storedpb.Gaps) error {
+	t := e.own(gaps.GetTopicId())
+	if t == nil {
+		return nil
+	}
+	outside := func(p int32) bool { return p < 0 || p >= t.Partitions() }
+	if n := len(gaps.GetPartitions()); len(gaps.GetStarts()) != n || len(gaps.GetEnds()) != n || slices.ContainsFunc(gaps.GetPartitions(), outside) {
+		return fmt.Errorf("etcd's record of the gaps in topic %q doesn't add up", t.GetName())
+	}
+	t.Gaps = append(t.Gaps, gaps)
 	return nil
 }
 
