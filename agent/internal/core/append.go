@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/silt/silt/agent/internal/lane"
@@ -49,17 +50,14 @@ func (s *Session) Append(ctx context.Context, batches []*siltv1.Batch) *Pending 
 	c := s.core
 	p := &Pending{writes: make([]lane.Write, len(batches)), deadline: time.Now().Add(commitPatience)}
 	local, remote := map[*lane.Lane][]*lane.Write{}, map[string][]*lane.Write{}
-	var topic *metadata.Topic
-	var missing error
+	// The first miss asks etcd; the rest of the request makes do with the view that this gave.
+	catchUp := sync.OnceValue(func() error { return c.catchUp(ctx) })
 	for i, b := range batches {
 		w := &p.writes[i]
 		w.Partition, w.Batch = segment.Partition{Topic: b.GetTopicId(), Index: b.GetPartition()}, b.GetData()
-		// One miss asks etcd; the rest of the request makes do with the view that this gave.
-		if topic = c.meta.View().Topics[b.GetTopicId()]; topic == nil || uint32(b.GetPartition()) >= uint32(topic.Partitions()) {
-			if missing == nil || apierr.CodeOf(missing) != apierr.NotOwner {
-				topic, missing = c.topicByID(ctx, b.GetTopicId(), b.GetPartition())
-			}
-			if w.Err = missing; w.Err != nil {
+		topic := c.meta.View().Topics[b.GetTopicId()]
+		if topic == nil || uint32(b.GetPartition()) >= uint32(topic.Partitions()) {
+			if topic, w.Err = c.lookupWith(catchUp, withID(b.GetTopicId()), []int32{b.GetPartition()}); w.Err != nil {
 				continue
 			}
 		}

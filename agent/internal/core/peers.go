@@ -57,6 +57,9 @@ func (c *Core) handlePeers() {
 		defer cancel()
 		return &peerpb.Empty{}, l.Flush(ctx)
 	})
+	peer.Handle(c.server, peer.CatchUp, func(ctx context.Context, _ *peerpb.Empty) (*peerpb.Empty, error) {
+		return &peerpb.Empty{}, c.catchUp(ctx)
+	})
 	peer.Handle(c.server, peer.Drain, func(ctx context.Context, _ *peerpb.Empty) (*peerpb.Empty, error) {
 		ctx, cancel := context.WithTimeout(ctx, operatorPatience)
 		defer cancel()

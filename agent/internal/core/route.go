@@ -29,8 +29,13 @@ const (
 // lookup finds a topic that has the given partitions. It believes the view that there is one, but
 // only etcd that there is none.
 func (c *Core) lookup(ctx context.Context, find func(*metadata.View) (*metadata.Topic, error), partitions []int32) (*metadata.Topic, error) {
-	check := func(v *metadata.View) (*metadata.Topic, error) {
-		topic, err := find(v)
+	return c.lookupWith(func() error { return c.catchUp(ctx) }, find, partitions)
+}
+
+// lookupWith is lookup for a caller that decides how often etcd is asked.
+func (c *Core) lookupWith(catchUp func() error, find func(*metadata.View) (*metadata.Topic, error), partitions []int32) (*metadata.Topic, error) {
+	check := func() (*metadata.Topic, error) {
+		topic, err := find(c.meta.View())
 		if err != nil {
 			return nil, err
 		}
@@ -41,26 +46,35 @@ func (c *Core) lookup(ctx context.Context, find func(*metadata.View) (*metadata.
 		}
 		return topic, nil
 	}
-	topic, missing := check(c.meta.View())
+	topic, missing := check()
 	if missing == nil {
 		return topic, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
-	defer cancel()
-	v, err := c.meta.Sync(ctx)
-	if err != nil {
+	if err := catchUp(); err != nil {
 		return nil, apierr.New(apierr.NotOwner, "as far as agent %s knows, %v, but it can't ask etcd: %v", c.cfg.Name, missing, err)
 	}
-	return check(v)
+	return check()
 }
 
-func (c *Core) topicByID(ctx context.Context, id string, partitions ...int32) (*metadata.Topic, error) {
-	return c.lookup(ctx, func(v *metadata.View) (*metadata.Topic, error) {
+// catchUp brings the view up to date with etcd.
+func (c *Core) catchUp(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	defer cancel()
+	_, err := c.meta.Sync(ctx)
+	return err
+}
+
+func withID(id string) func(*metadata.View) (*metadata.Topic, error) {
+	return func(v *metadata.View) (*metadata.Topic, error) {
 		if topic := v.Topics[id]; topic != nil {
 			return topic, nil
 		}
 		return nil, metadata.TopicDeleted(id)
-	}, partitions)
+	}
+}
+
+func (c *Core) topicByID(ctx context.Context, id string, partitions ...int32) (*metadata.Topic, error) {
+	return c.lookup(ctx, withID(id), partitions)
 }
 
 func (c *Core) topicByName(ctx context.Context, name string, partitions ...int32) (*metadata.Topic, error) {

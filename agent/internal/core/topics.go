@@ -6,14 +6,17 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/silt/silt/agent/internal/mesh"
+	"github.com/silt/silt/agent/internal/peer"
 	"github.com/silt/silt/internal/apierr"
 	"github.com/silt/silt/internal/await"
+	"github.com/silt/silt/internal/peerpb"
 	"github.com/silt/silt/metadata"
 	siltv1 "github.com/silt/silt/proto/silt/v1"
 )
@@ -66,6 +69,21 @@ func (c *Core) currentTopic(ctx context.Context, name string, partitions ...int3
 	return c.topicByName(ctx, name, partitions...)
 }
 
+// announce has the other agents catch up with a change of a topic. Writes go by an agent's view
+// alone, and one that lags would acknowledge them to a deleted topic, or spread keys over too few
+// partitions. An agent that can't be reached, or can't reach etcd, is not waited for.
+func (c *Core) announce(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	defer cancel()
+	var wg sync.WaitGroup
+	for id := range c.mesh.Peers() {
+		if id != c.self.GetDiskId() {
+			wg.Go(func() { _ = c.mesh.Call(ctx, id, peer.CatchUp, &peerpb.Empty{}, &peerpb.Empty{}) })
+		}
+	}
+	wg.Wait()
+}
+
 // homeLanes returns the lanes that take partitions. A cluster that is just starting gets a moment to have some.
 func (c *Core) homeLanes(ctx context.Context) (lanes []string) {
 	for deadline := time.Now().Add(etcdPatience / 2); ; {
@@ -93,6 +111,7 @@ func (c *Core) CreateTopic(ctx context.Context, request *siltv1.CreateTopicReque
 	if err != nil {
 		return nil, err
 	}
+	c.announce(ctx)
 	return &siltv1.CreateTopicResponse{Topic: topicProto(topic)}, nil
 }
 
@@ -115,6 +134,7 @@ func (c *Core) EditTopic(ctx context.Context, request *siltv1.EditTopicRequest) 
 	if topic, err = c.meta.EditTopic(ctx, topic.GetId(), settings, lanes); err != nil {
 		return nil, err
 	}
+	c.announce(ctx)
 	return &siltv1.EditTopicResponse{Topic: topicProto(topic)}, nil
 }
 
@@ -126,7 +146,11 @@ func (c *Core) DeleteTopic(ctx context.Context, request *siltv1.DeleteTopicReque
 	}
 	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
 	defer cancel()
-	return &siltv1.DeleteTopicResponse{}, c.meta.DeleteTopic(ctx, topic.GetId())
+	if err := c.meta.DeleteTopic(ctx, topic.GetId()); err != nil {
+		return nil, err
+	}
+	c.announce(ctx)
+	return &siltv1.DeleteTopicResponse{}, nil
 }
 
 // ListTopics lists the topics by name.

@@ -37,6 +37,7 @@ const (
 	Flush
 	Adopt
 	Drain
+	CatchUp
 )
 
 // A message is
