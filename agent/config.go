@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -61,13 +62,14 @@ func (c Config) Validate() error {
 	c = c.withDefaults()
 	host, _, listenErr := net.SplitHostPort(c.Listen)
 	advertised, port, advertiseErr := net.SplitHostPort(c.Advertise)
+	number, portErr := strconv.ParseUint(port, 10, 16)
 	everywhere := func(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }
 	switch {
 	case c.DataDir == "":
 		return errors.New("--data must name a folder")
 	case listenErr != nil:
 		return fmt.Errorf("--listen must be HOST:PORT: %w", listenErr)
-	case c.Advertise != "" && (advertiseErr != nil || everywhere(advertised) || port == "" || port == "0"):
+	case c.Advertise != "" && (advertiseErr != nil || everywhere(advertised) || portErr != nil || number == 0):
 		return fmt.Errorf("--advertise must be the HOST:PORT at which others reach this agent, not %q", c.Advertise)
 	case c.Advertise == "" && everywhere(host):
 		return fmt.Errorf("--listen %s is every address of this machine, so --advertise must say at which one others reach it", c.Listen)

@@ -66,7 +66,7 @@ func (c *Core) Drain(ctx context.Context, request *siltv1.DrainRequest) (*siltv1
 			return &siltv1.DrainResponse{}, c.mesh.Call(ctx, id, peer.Drain, &peerpb.Empty{}, &peerpb.Empty{})
 		}
 	}
-	return nil, apierr.New(apierr.NotFound, "no running agent is named %q (list them with: silt cluster status)", request.GetAgent())
+	return nil, apierr.New(apierr.NotFound, "no running agent is named %.300q (list them with: silt cluster status)", request.GetAgent())
 }
 
 // Abandon reports, and with allow_loss gives up, the disks that lanes are waiting for.

@@ -76,8 +76,9 @@ func (c *Core) divide(topic *metadata.Topic, request *siltv1.ProduceRequest) (ma
 	for i, r := range request.GetRecords() {
 		record := batch.Record{Key: r.Key, Value: r.Value, Timestamp: now}
 		if t := r.GetTimestamp(); t != nil {
-			if record.Timestamp = t.AsTime().UnixMilli(); !t.IsValid() || record.Timestamp < 0 {
-				return nil, apierr.New(apierr.Invalid, "record %d has a timestamp before 1970 or after 9999; nothing was stored", i)
+			if record.Timestamp = t.AsTime().UnixMilli(); !t.IsValid() || record.Timestamp == batch.NoTimestamp {
+				return nil, apierr.New(apierr.Invalid, "record %d has a timestamp outside the years 1 to 9999, "+
+					"or in the last millisecond of 1969, which stands for none; nothing was stored", i)
 			}
 		}
 		for _, h := range r.GetHeaders() {

@@ -30,5 +30,11 @@ func (jsonCodec) Unmarshal(data []byte, message any) error {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return nil
 	}
-	return protojson.Unmarshal(data, m)
+	if jsonItems(data) > maxItems {
+		return errTooManyItems
+	}
+	if err := protojson.Unmarshal(data, m); err != nil {
+		return fmt.Errorf("%.300s", err) // it quotes the whole of a bad value
+	}
+	return nil
 }

@@ -16,8 +16,6 @@ import (
 	api "github.com/silt/silt/proto/silt/v1/siltv1connect"
 )
 
-const maxRequestBytes = 64 << 20
-
 var services = []string{api.LogServiceName, api.TopicServiceName, api.GroupServiceName, api.ClusterServiceName}
 
 type door struct {
@@ -31,8 +29,8 @@ type door struct {
 // Mount adds the API and the health checks to a mux. Streams end when open does.
 func Mount(open context.Context, mux *http.ServeMux, c *core.Core) {
 	d := &door{core: c, open: open, mux: mux, options: connect.WithHandlerOptions(
-		connect.WithCodec(wire.Proto), connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
-		connect.WithReadMaxBytes(maxRequestBytes),
+		connect.WithCodec(protoCodec{wire.Proto.(appender)}), connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
+		limit(maxRequestBytes),
 		// Batches are compressed already, so requests may be gzipped but responses never are.
 		connect.WithCompressMinBytes(1<<30),
 	)}
@@ -59,9 +57,9 @@ func Mount(open context.Context, mux *http.ServeMux, c *core.Core) {
 	unary(d, api.ClusterServiceAbandonProcedure, c.Abandon)
 
 	reflector := grpcreflect.NewStaticReflector(append(slices.Clone(services), grpchealth.HealthV1ServiceName)...)
-	mux.Handle(grpcreflect.NewHandlerV1(reflector, connect.WithReadMaxBytes(1<<20)))
-	mux.Handle(grpcreflect.NewHandlerV1Alpha(reflector, connect.WithReadMaxBytes(1<<20)))
-	mux.Handle(grpchealth.NewHandler(d, connect.WithReadMaxBytes(1<<20)))
+	mux.Handle(grpcreflect.NewHandlerV1(reflector, limit(1<<20)))
+	mux.Handle(grpcreflect.NewHandlerV1Alpha(reflector, limit(1<<20)))
+	mux.Handle(grpchealth.NewHandler(d, limit(1<<20)))
 	mux.HandleFunc("GET /healthz", probe(func() error { return context.Cause(c.Life()) }))
 	mux.HandleFunc("GET /readyz", probe(c.Ready))
 }
