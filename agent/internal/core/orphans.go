@@ -15,6 +15,10 @@ import (
 // outage of etcd every lease may have ended, and owners need a moment to register again.
 const unlistedPatience = 5 * time.Second
 
+// firstJournalPatience is how long an owner that doesn't answer gets to give its lane a journal.
+// Until then there are no replicas to agree, and the fault may lie with the agent that asks.
+const firstJournalPatience = time.Second
+
 // standing is what an agent makes of a lane that it doesn't run. A mistake costs a needless
 // failover, never a record.
 type standing int
@@ -36,8 +40,13 @@ func standingOf(record *storedpb.Lane, peers map[string]mesh.Peer, self string, 
 		return orphaned
 	case !known || owner.Pong == nil && owner.Err == nil: // not pinged yet
 		return owned
-	case owner.Pong == nil && (!owner.Unlisted.IsZero() || record.GetJournal() == nil || replaced(peers, ownerID, owner.GetName())):
+	case owner.Pong == nil && (!owner.Unlisted.IsZero() || replaced(peers, ownerID, owner.GetName())):
 		return orphaned
+	case owner.Pong == nil && record.GetJournal() == nil:
+		if now.Sub(seen) >= firstJournalPatience {
+			return orphaned
+		}
+		return owned
 	case owner.Pong != nil && status == nil:
 		// It has restarted or given the lane up, unless the answer is from before its claim.
 		if ownerID == self || owner.Asked.After(seen) {
