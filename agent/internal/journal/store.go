@@ -46,6 +46,8 @@ type Store struct {
 	// fences is what is enforced; savedFences is what a crash would leave.
 	fences, savedFences map[string]int64
 	copies              []*diskCopy
+	// saves counts the saves that were begun, and saved is the last that succeeded.
+	saves, saved uint64
 	// failure is set for good by the first failed sync.
 	failure     error
 	writeErr    error
@@ -207,11 +209,20 @@ func (s *Store) admit(lane string, epoch int64) error {
 	return s.failure
 }
 
-// save makes the fences and the lists of files durable.
+// save makes the fences and the lists of files durable. Calls that wait for one save share the
+// next, or on a slow disk they would queue up faster than their callers give up and try again.
 func (s *Store) save() error {
+	s.mu.Lock()
+	earlier := s.saves
+	s.mu.Unlock()
 	_ = s.saving.Enter(context.Background())
 	defer s.saving.Leave()
 	s.mu.Lock()
+	if s.saved > earlier {
+		s.mu.Unlock()
+		return nil
+	}
+	s.saves++
 	state := &storedpb.DiskState{Id: s.id, ClusterId: s.clusterID, Revision: s.revision, Fences: maps.Clone(s.fences)}
 	for _, c := range s.copies {
 		record := &storedpb.Copy{Lane: c.lane, Journal: c.id}
@@ -241,7 +252,7 @@ func (s *Store) save() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.savedFences = state.GetFences()
+	s.savedFences, s.saved = state.GetFences(), s.saves
 	return nil
 }
 

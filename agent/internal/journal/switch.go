@@ -48,11 +48,12 @@ func (t *target) agreed(mark func(*member) uint64) uint64 {
 	return marks[len(marks)-int(t.journal.GetQuorum())]
 }
 
-// stalled returns an error once too many members have been down for too long.
+// stalled returns an error once too many members have been down for too long. One that has yet to
+// answer may only be slow to make its first file; if it is more than that, its stream times out.
 func (t *target) stalled() error {
 	var reasons []error
 	for _, m := range t.members {
-		if m.down != nil && time.Since(m.since) >= quorumPatience {
+		if m.down != nil && !errors.Is(m.down, errConnecting) && time.Since(m.since) >= quorumPatience {
 			reasons = append(reasons, fmt.Errorf("%s: %w", m.GetName(), m.down))
 		}
 	}
