@@ -43,6 +43,8 @@ type supervisor struct {
 	lanes map[string]*lane.Lane
 	// claims holds the epochs being claimed, and suspects those whose owners seem lost.
 	claims, suspects map[string]int64
+	// started holds the last epoch at which each lane was started here.
+	started map[string]int64
 }
 
 // watch is the history of one epoch of a lane, as seen from here.
@@ -56,7 +58,7 @@ type watch struct {
 func newSupervisor(c *Core, cfg *lane.Config) *supervisor {
 	s := &supervisor{
 		core: c, cfg: cfg, wake: await.NewBell(), balance: await.NewBell(),
-		watches: map[string]*watch{}, lanes: map[string]*lane.Lane{}, claims: map[string]int64{},
+		watches: map[string]*watch{}, lanes: map[string]*lane.Lane{}, claims: map[string]int64{}, started: map[string]int64{},
 	}
 	cfg.OnChange = func() {
 		s.wake.Ring()
@@ -209,6 +211,11 @@ func (s *supervisor) claim(from metadata.Tenure, now time.Time) {
 	c, w := s.core, s.watch(from.Lane, from.Epoch, now)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// From a stale view it would claim an epoch that it has already had, and etcd would agree: two
+	// writers would then give different journals one name.
+	if from.Epoch < s.started[from.Lane] {
+		return
+	}
 	if _, claiming := s.claims[from.Lane]; claiming || now.Sub(w.claimed) < claimRest || s.draining.Load() {
 		return
 	}
@@ -226,7 +233,7 @@ func (s *supervisor) claim(from metadata.Tenure, now time.Time) {
 			return
 		}
 		l := lane.Start(c.life, s.cfg, claimed)
-		s.lanes[from.Lane] = l
+		s.lanes[from.Lane], s.started[from.Lane] = l, claimed.GetEpoch()
 		s.ending.Go(func() { <-l.Done() })
 	})
 }
