@@ -82,7 +82,9 @@ func (l *load) awaitProgress() {
 	l.c.t.Helper()
 	began := time.Now()
 	for _, p := range l.producers {
-		l.c.await("progress", func() error { return unless(p.acks.since(began), "a producer of partition %d has no new ack", p.partition) })
+		l.c.await("progress", func() error {
+			return unless(p.acks.since(began), "a producer of partition %d has no new ack", p.partition)
+		})
 	}
 	ends := l.c.ledger.ends()
 	l.c.await("the tail reader", func() error { return l.tail.reached(ends) })

@@ -87,6 +87,7 @@ func (s *storm) tend() {
 func (s *storm) awaitWhole() {
 	s.t.Helper()
 	s.await("the cluster to heal", func() error {
+		s.requireFewLanes()
 		s.tend()
 		return s.whole()
 	})
