@@ -148,7 +148,9 @@ func (l *link) serve() bool {
 	defer cancel()
 	var to endpoint
 	var err error
-	p.unlocked(func() { to, err = p.client.agents.connect(ctx, p.client.agents.transport, p.client.agents.ranked(l.owner)) })
+	p.unlocked(func() {
+		to, err = p.client.agents.connect(ctx, p.client.agents.transport, p.client.agents.ranked(l.owner))
+	})
 	if err != nil || to.address != l.owner {
 		for _, part := range l.waiting() {
 			part.topic.stale.raise()
