@@ -71,6 +71,10 @@ func OnGap(report func(partition int32, start, end int64)) ReadOption {
 	return func(o *readOptions) { o.OnGap = report }
 }
 
+// Borrow lets the reader reuse its memory, which makes a backfill faster. A record's key, value and
+// headers, and a slice of records, are then valid only until the handler or the loop's body returns.
+func Borrow() ReadOption { return func(o *readOptions) { o.Borrow = true } }
+
 // Key reads only the records with this key. Segments that can't hold it are not fetched.
 func Key(key []byte) ReadOption { return func(o *readOptions) { o.Key = append([]byte{}, key...) } }
 
@@ -88,7 +92,7 @@ func offsetsOf(positions []Position) map[int32]int64 {
 }
 
 // Read yields a topic's records, those of each partition in order, none skipped or repeated.
-// They are the caller's to keep. An error, which may be the context's, ends the sequence.
+// They are the caller's to keep, except with Borrow. An error, which may be the context's, ends the sequence.
 //
 // When one partition fails for good, the others are read to their end before the error comes. For
 // a reader that follows the tail, that is their end at the time; see also OnFailure.

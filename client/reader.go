@@ -119,6 +119,9 @@ func (r *reader) deliverAll(ctx context.Context, deliver func(*decoded) bool) er
 				break
 			}
 		}
+		if j.loan != nil {
+			loans.Put(j.loan)
+		}
 	}
 }
 

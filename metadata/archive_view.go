@@ -183,6 +183,9 @@ func (e *edit) addPacks(packs []*storedpb.Pack) error {
 					Start: start, End: start + ranges.GetLengths()[i], Bytes: ranges.GetBytes()[i], Pack: &ref,
 					MaxTime: pack.GetTime() + ranges.GetMaxTimes()[i], MaxAppend: pack.GetTime(),
 				}}
+				if x.End < x.Start {
+					return fmt.Errorf("etcd's record of %s is wrong: its range of partition %d of topic %q ends before it starts", ref.Name, p, t.GetName())
+				}
 				if !e.addExtent(x) {
 					early = append(early, x)
 				}

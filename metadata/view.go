@@ -135,8 +135,8 @@ func (v *View) apply(events []kv.Event, revision int64) (*View, error) {
 		return nil, err
 	}
 	for _, gaps := range e.gaps {
-		if t := e.own(gaps.GetTopicId()); t != nil {
-			t.Gaps = append(t.Gaps, gaps)
+		if err := e.addGaps(gaps); err != nil {
+			return nil, err
 		}
 	}
 	return e.View, nil
@@ -216,7 +216,7 @@ func (e *edit) apply(event kv.Event) error {
 		e.Lanes[key[len(lanesPrefix):]] = lane
 		return storedpb.Unseal(event.Value, lane)
 	case strings.HasPrefix(key, topicsPrefix):
-		return e.putTopic(event.Value)
+		return e.putTopic(key[len(topicsPrefix):], event.Value)
 	}
 	return nil
 }
@@ -237,12 +237,14 @@ func (e *edit) remove(key string) {
 	}
 }
 
-func (e *edit) putTopic(value []byte) error {
+func (e *edit) putTopic(id string, value []byte) error {
 	record := &storedpb.Topic{}
 	if err := storedpb.Unseal(value, record); err != nil {
 		return err
 	}
-	id := record.GetId()
+	if record.GetId() != id {
+		return fmt.Errorf("it holds topic %q", record.GetId())
+	}
 	if e.Topics[id] == nil {
 		e.Topics[id] = &Topic{}
 	}
@@ -267,6 +269,19 @@ func (e *edit) own(id string) *Topic {
 		e.Topics[id], e.copied[id] = t, true
 	}
 	return t
+}
+
+func (e *edit) addGaps(gaps *storedpb.Gaps) error {
+	t := e.own(gaps.GetTopicId())
+	if t == nil {
+		return nil
+	}
+	outside := func(p int32) bool { return p < 0 || p >= t.Partitions() }
+	if n := len(gaps.GetPartitions()); len(gaps.GetStarts()) != n || len(gaps.GetEnds()) != n || slices.ContainsFunc(gaps.GetPartitions(), outside) {
+		return fmt.Errorf("etcd's record of the gaps in topic %q doesn't add up", t.GetName())
+	}
+	t.Gaps = append(t.Gaps, gaps)
+	return nil
 }
 
 // PackRef turns a stored reference into the form that readers take.

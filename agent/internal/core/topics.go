@@ -6,6 +6,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -13,8 +14,10 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/silt/silt/agent/internal/mesh"
+	"github.com/silt/silt/agent/internal/peer"
 	"github.com/silt/silt/internal/apierr"
 	"github.com/silt/silt/internal/await"
+	"github.com/silt/silt/internal/peerpb"
 	"github.com/silt/silt/metadata"
 	siltv1 "github.com/silt/silt/proto/silt/v1"
 )
@@ -83,6 +86,21 @@ func (c *Core) currentTopic(ctx context.Context, name string, partitions ...int3
 	return c.topicByName(ctx, name, partitions...)
 }
 
+// announce has the other agents catch up with a change of a topic. Writes go by an agent's view
+// alone, and one that lags would acknowledge them to a deleted topic, or spread keys over too few
+// partitions. An agent that can't be reached, or can't reach etcd, is not waited for.
+func (c *Core) announce(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	defer cancel()
+	var wg sync.WaitGroup
+	for id := range c.mesh.Peers() {
+		if id != c.self.GetDiskId() {
+			wg.Go(func() { _ = c.mesh.Call(ctx, id, peer.CatchUp, &peerpb.Empty{}, &peerpb.Empty{}) })
+		}
+	}
+	wg.Wait()
+}
+
 // homeLanes returns the lanes that take partitions. A cluster that is just starting gets a moment to have some.
 func (c *Core) homeLanes(ctx context.Context) (lanes []string) {
 	for deadline := time.Now().Add(etcdPatience / 2); ; {
@@ -110,6 +128,7 @@ func (c *Core) CreateTopic(ctx context.Context, request *siltv1.CreateTopicReque
 	if err != nil {
 		return nil, err
 	}
+	c.announce(ctx)
 	return &siltv1.CreateTopicResponse{Topic: topicProto(topic)}, nil
 }
 
@@ -141,6 +160,7 @@ func (c *Core) EditTopic(ctx context.Context, request *siltv1.EditTopicRequest) 
 	if err != nil {
 		return nil, err
 	}
+	c.announce(ctx)
 	return &siltv1.EditTopicResponse{Topic: topicProto(topic)}, nil
 }
 
@@ -150,9 +170,14 @@ func (c *Core) DeleteTopic(ctx context.Context, request *siltv1.DeleteTopicReque
 	if err != nil {
 		return nil, err
 	}
-	return &siltv1.DeleteTopicResponse{}, c.incur(ctx, loss{topic: topic, all: true}, etcdPatience, func(ctx context.Context) error {
+	err = c.incur(ctx, loss{topic: topic, all: true}, etcdPatience, func(ctx context.Context) error {
 		return c.meta.DeleteTopic(ctx, topic.GetId())
 	})
+	if err != nil {
+		return nil, err
+	}
+	c.announce(ctx)
+	return &siltv1.DeleteTopicResponse{}, nil
 }
 
 // ListTopics lists the topics by name.

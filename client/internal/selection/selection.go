@@ -27,6 +27,7 @@ type Options struct {
 	Key        []byte // Nil selects every record.
 	OnGap      func(partition int32, start, end int64)
 	OnFailure  func(error)
+	Borrow     bool
 	// TopicID, if set, is the id that the topic must have.
 	TopicID string
 }
