@@ -24,8 +24,11 @@ import (
 	"github.com/silt/silt/tiering/bucket"
 )
 
-// lastCallsTime is how long calls in flight get to end once the agent has given up its partitions.
-const lastCallsTime = 300 * time.Millisecond
+const (
+	// lastCallsTime is how long calls in flight get to end once the agent has given up its partitions.
+	lastCallsTime = 300 * time.Millisecond
+	journalFolder = "journal"
+)
 
 // Agent is a running agent.
 type Agent struct {
@@ -69,7 +72,7 @@ func Start(ctx context.Context, cfg Config) (_ *Agent, err error) {
 	parts := core.Config{
 		Name: name, Zone: cfg.Zone, Address: a.address, Replicas: cfg.Replicas, DefaultReplicas: 3,
 		FlushInterval: cfg.FlushInterval, FlushBytes: cfg.FlushBytes, JournalBudget: cfg.JournalBudget, MemoryBytes: cfg.Memory,
-		ArchiveAfter: cfg.ArchiveAfter, ScratchDir: cfg.DataDir,
+		ArchiveAfter: cfg.ArchiveAfter, DeleteGrace: cfg.DeleteGrace, ScratchDir: cfg.DataDir,
 		EtcdPrefix: cfg.EtcdPrefix, CompactEtcd: !cfg.NoEtcdCompaction,
 		Dial: peer.DialTCP(name), Now: time.Now, Logger: cfg.Logger,
 	}
@@ -82,7 +85,7 @@ func Start(ctx context.Context, cfg Config) (_ *Agent, err error) {
 			return nil, err
 		}
 	}
-	if parts.Disk, err = disk.OpenDir(filepath.Join(cfg.DataDir, "journal")); err != nil {
+	if parts.Disk, err = disk.OpenDir(filepath.Join(cfg.DataDir, journalFolder)); err != nil {
 		return nil, err
 	}
 	if len(cfg.Etcd) == 0 {

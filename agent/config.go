@@ -53,6 +53,8 @@ type Config struct {
 	FlushBytes    int64
 	// ArchiveAfter (10 min) is how long records stay in packs before they become segments.
 	ArchiveAfter time.Duration
+	// DeleteGrace (1 h) is how long a replaced object stays, for those who are reading it.
+	DeleteGrace time.Duration
 	// JournalBudget (8 GiB) bounds the journals on disk, and Memory (1 GiB) the agent's buffers and caches.
 	JournalBudget, Memory int64
 
@@ -95,6 +97,8 @@ func (c Config) Validate() error {
 		return errors.New("--flush-bytes must be positive and at most 128MiB")
 	case c.ArchiveAfter < time.Millisecond:
 		return errors.New("--archive-after must be at least 1ms")
+	case c.DeleteGrace < time.Millisecond:
+		return errors.New("--delete-grace must be at least 1ms")
 	case c.StorageClass != "" && !strings.HasPrefix(c.Bucket, "s3://"):
 		return errors.New("--storage-class needs an s3:// --bucket; a folder has no classes")
 	case !classPattern.MatchString(c.StorageClass):
@@ -119,6 +123,7 @@ func (c Config) withDefaults() Config {
 	c.FlushInterval = cmp.Or(c.FlushInterval, 10*time.Second)
 	c.FlushBytes = cmp.Or(c.FlushBytes, 64<<20)
 	c.ArchiveAfter = cmp.Or(c.ArchiveAfter, core.DefaultArchiveAfter)
+	c.DeleteGrace = cmp.Or(c.DeleteGrace, core.DefaultDeleteGrace)
 	c.JournalBudget = cmp.Or(c.JournalBudget, 8<<30)
 	c.Memory = cmp.Or(c.Memory, 1<<30)
 	c.Logger = cmp.Or(c.Logger, slog.Default())

@@ -116,7 +116,7 @@ func (s *Store) ReadState(ctx context.Context) (*State, error) {
 	if err := s.observeHead(v.Head, floor); err != nil {
 		return nil, err
 	}
-	if err := checkSuccessor(known, v); err != nil {
+	if err := checkSuccessor(known, v, true); err != nil {
 		return nil, s.fail(err)
 	}
 	state := &State{Image: Image{View: v}}

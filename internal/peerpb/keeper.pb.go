@@ -182,30 +182,28 @@ func (x *KeyErased) GetSegments() int64 {
 	return 0
 }
 
-// JournalMark says that all that a lane has flushed comes before an entry of an epoch.
-type JournalMark struct {
+// Renew asks a lane's owner to flush, and to move to a journal that holds nothing from before.
+type Renew struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Lane          string                 `protobuf:"bytes,1,opt,name=lane,proto3" json:"lane,omitempty"`
-	Epoch         int64                  `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Entry         uint64                 `protobuf:"varint,3,opt,name=entry,proto3" json:"entry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *JournalMark) Reset() {
-	*x = JournalMark{}
+func (x *Renew) Reset() {
+	*x = Renew{}
 	mi := &file_silt_peer_v1_keeper_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *JournalMark) String() string {
+func (x *Renew) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*JournalMark) ProtoMessage() {}
+func (*Renew) ProtoMessage() {}
 
-func (x *JournalMark) ProtoReflect() protoreflect.Message {
+func (x *Renew) ProtoReflect() protoreflect.Message {
 	mi := &file_silt_peer_v1_keeper_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -217,75 +215,16 @@ func (x *JournalMark) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use JournalMark.ProtoReflect.Descriptor instead.
-func (*JournalMark) Descriptor() ([]byte, []int) {
+// Deprecated: Use Renew.ProtoReflect.Descriptor instead.
+func (*Renew) Descriptor() ([]byte, []int) {
 	return file_silt_peer_v1_keeper_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *JournalMark) GetLane() string {
+func (x *Renew) GetLane() string {
 	if x != nil {
 		return x.Lane
 	}
 	return ""
-}
-
-func (x *JournalMark) GetEpoch() int64 {
-	if x != nil {
-		return x.Epoch
-	}
-	return 0
-}
-
-func (x *JournalMark) GetEntry() uint64 {
-	if x != nil {
-		return x.Entry
-	}
-	return 0
-}
-
-// Scrub asks an agent to show that its disk holds nothing from before some marks.
-type Scrub struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Marks         []*JournalMark         `protobuf:"bytes,1,rep,name=marks,proto3" json:"marks,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Scrub) Reset() {
-	*x = Scrub{}
-	mi := &file_silt_peer_v1_keeper_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Scrub) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Scrub) ProtoMessage() {}
-
-func (x *Scrub) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_peer_v1_keeper_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Scrub.ProtoReflect.Descriptor instead.
-func (*Scrub) Descriptor() ([]byte, []int) {
-	return file_silt_peer_v1_keeper_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *Scrub) GetMarks() []*JournalMark {
-	if x != nil {
-		return x.Marks
-	}
-	return nil
 }
 
 // Keep asks the keeper for a snapshot of everything that etcd held before the call.
@@ -301,7 +240,7 @@ type Keep struct {
 
 func (x *Keep) Reset() {
 	*x = Keep{}
-	mi := &file_silt_peer_v1_keeper_proto_msgTypes[5]
+	mi := &file_silt_peer_v1_keeper_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -313,7 +252,7 @@ func (x *Keep) String() string {
 func (*Keep) ProtoMessage() {}
 
 func (x *Keep) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_peer_v1_keeper_proto_msgTypes[5]
+	mi := &file_silt_peer_v1_keeper_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -326,7 +265,7 @@ func (x *Keep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Keep.ProtoReflect.Descriptor instead.
 func (*Keep) Descriptor() ([]byte, []int) {
-	return file_silt_peer_v1_keeper_proto_rawDescGZIP(), []int{5}
+	return file_silt_peer_v1_keeper_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Keep) GetTopicId() string {
@@ -353,7 +292,7 @@ type Kept struct {
 
 func (x *Kept) Reset() {
 	*x = Kept{}
-	mi := &file_silt_peer_v1_keeper_proto_msgTypes[6]
+	mi := &file_silt_peer_v1_keeper_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -365,7 +304,7 @@ func (x *Kept) String() string {
 func (*Kept) ProtoMessage() {}
 
 func (x *Kept) ProtoReflect() protoreflect.Message {
-	mi := &file_silt_peer_v1_keeper_proto_msgTypes[6]
+	mi := &file_silt_peer_v1_keeper_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -378,7 +317,7 @@ func (x *Kept) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kept.ProtoReflect.Descriptor instead.
 func (*Kept) Descriptor() ([]byte, []int) {
-	return file_silt_peer_v1_keeper_proto_rawDescGZIP(), []int{6}
+	return file_silt_peer_v1_keeper_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Kept) GetSnapshot() string {
@@ -411,13 +350,9 @@ const file_silt_peer_v1_keeper_proto_rawDesc = "" +
 	"partitions\x18\x01 \x03(\x05R\n" +
 	"partitions\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x03R\arecords\x12\x1a\n" +
-	"\bsegments\x18\x03 \x01(\x03R\bsegments\"M\n" +
-	"\vJournalMark\x12\x12\n" +
-	"\x04lane\x18\x01 \x01(\tR\x04lane\x12\x14\n" +
-	"\x05epoch\x18\x02 \x01(\x03R\x05epoch\x12\x14\n" +
-	"\x05entry\x18\x03 \x01(\x04R\x05entry\"8\n" +
-	"\x05Scrub\x12/\n" +
-	"\x05marks\x18\x01 \x03(\v2\x19.silt.peer.v1.JournalMarkR\x05marks\"7\n" +
+	"\bsegments\x18\x03 \x01(\x03R\bsegments\"\x1b\n" +
+	"\x05Renew\x12\x12\n" +
+	"\x04lane\x18\x01 \x01(\tR\x04lane\"7\n" +
 	"\x04Keep\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x14\n" +
 	"\x05purge\x18\x02 \x01(\bR\x05purge\"K\n" +
@@ -437,23 +372,21 @@ func file_silt_peer_v1_keeper_proto_rawDescGZIP() []byte {
 	return file_silt_peer_v1_keeper_proto_rawDescData
 }
 
-var file_silt_peer_v1_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_silt_peer_v1_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_silt_peer_v1_keeper_proto_goTypes = []any{
-	(*ArchiveNow)(nil),  // 0: silt.peer.v1.ArchiveNow
-	(*EraseKey)(nil),    // 1: silt.peer.v1.EraseKey
-	(*KeyErased)(nil),   // 2: silt.peer.v1.KeyErased
-	(*JournalMark)(nil), // 3: silt.peer.v1.JournalMark
-	(*Scrub)(nil),       // 4: silt.peer.v1.Scrub
-	(*Keep)(nil),        // 5: silt.peer.v1.Keep
-	(*Kept)(nil),        // 6: silt.peer.v1.Kept
+	(*ArchiveNow)(nil), // 0: silt.peer.v1.ArchiveNow
+	(*EraseKey)(nil),   // 1: silt.peer.v1.EraseKey
+	(*KeyErased)(nil),  // 2: silt.peer.v1.KeyErased
+	(*Renew)(nil),      // 3: silt.peer.v1.Renew
+	(*Keep)(nil),       // 4: silt.peer.v1.Keep
+	(*Kept)(nil),       // 5: silt.peer.v1.Kept
 }
 var file_silt_peer_v1_keeper_proto_depIdxs = []int32{
-	3, // 0: silt.peer.v1.Scrub.marks:type_name -> silt.peer.v1.JournalMark
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	0, // [0:0] is the sub-list for method output_type
+	0, // [0:0] is the sub-list for method input_type
+	0, // [0:0] is the sub-list for extension type_name
+	0, // [0:0] is the sub-list for extension extendee
+	0, // [0:0] is the sub-list for field type_name
 }
 
 func init() { file_silt_peer_v1_keeper_proto_init() }
@@ -467,7 +400,7 @@ func file_silt_peer_v1_keeper_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_silt_peer_v1_keeper_proto_rawDesc), len(file_silt_peer_v1_keeper_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -38,9 +38,9 @@ type Config struct {
 
 	FlushInterval                          time.Duration
 	FlushBytes, JournalBudget, MemoryBytes int64
-	// ArchiveAfter and SegmentBytes may be 0, for their defaults.
-	ArchiveAfter time.Duration
-	SegmentBytes int64
+	// ArchiveAfter, DeleteGrace and SegmentBytes may be 0, for their defaults.
+	ArchiveAfter, DeleteGrace time.Duration
+	SegmentBytes              int64
 	// ScratchDir takes the archiver's files. Without it they are kept in memory.
 	ScratchDir string
 	// LastingBucket, if set, is Bucket with the storage class for merged segments.

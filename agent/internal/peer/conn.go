@@ -38,6 +38,12 @@ const (
 	Adopt
 	Drain
 	CatchUp
+	ArchiveNow
+	EraseKey
+	Sweep
+	Renew
+	Scrub
+	Keep
 )
 
 // A message is
