@@ -134,6 +134,30 @@ func testErase(t *testing.T, sh shell, _ string) {
 	}
 }
 
+func TestServeArchivesExpiresAndCollectsByItself(t *testing.T) {
+	data := t.TempDir()
+	_, address := serve(t, data, "--flush-interval=10ms", "--archive-after=50ms", "--delete-grace=100ms")
+	sh := shellFor(t, address)
+	sh.start("topic create t").exits(0)
+	sh.withInput("a\nb\n").start("produce t").exits(0)
+	var listing *process
+	eventually(t, func() string { return "a segment: " + listing.stderr.String() }, func() bool {
+		listing = sh.start("archive files t")
+		return listing.wait() == 0 && listing.stdout.String() != ""
+	})
+	path := strings.TrimSpace(listing.stdout.String())
+	sh.start("topic edit t --retention 1s --yes").exits(0)
+	eventually(t, func() string { return path + " to be deleted" }, func() bool {
+		_, err := os.Stat(path)
+		return os.IsNotExist(err)
+	})
+	sh.start("read t").prints("")
+	sh.start("read t --from 0:0").exits(exitFailed, "offsets 0 to 1", "--from 0:2")
+	sh.start("topic edit t --retention forever").exits(0)
+	sh.withInput("c\n").start("produce t").exits(0)
+	sh.start("read t --from 0:2").prints("c\n")
+}
+
 func TestRestoreIntoAFolder(t *testing.T) {
 	lost, fresh := t.TempDir(), t.TempDir()
 	first, address := serve(t, lost)

@@ -14,9 +14,9 @@ import (
 var readyLine = regexp.MustCompile(`msg=ready address=(\S+)\n`)
 
 // serve starts an agent, and returns it with its address.
-func serve(t *testing.T, data string) (*process, string) {
+func serve(t *testing.T, data string, flags ...string) (*process, string) {
 	t.Helper()
-	p := shell{t: t, env: map[string]string{"GOMEMLIMIT": "off"}}.start("serve --listen 127.0.0.1:0 --data", data)
+	p := shell{t: t, env: map[string]string{"GOMEMLIMIT": "off"}}.start("serve --listen 127.0.0.1:0 --data", append([]string{data}, flags...)...)
 	eventually(t, p.stderr.String, func() bool { return readyLine.MatchString(p.stderr.String()) })
 	return p, readyLine.FindStringSubmatch(p.stderr.String())[1]
 }

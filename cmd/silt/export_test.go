@@ -2,16 +2,24 @@ package main
 
 import (
 	"bytes"
+	"context"
+	"io"
+	"iter"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 
+	"github.com/apache/arrow/go/v17/arrow/array"
 	"github.com/apache/arrow/go/v17/arrow/ipc"
 	"github.com/apache/arrow/go/v17/arrow/memory"
+	parquetfile "github.com/apache/arrow/go/v17/parquet/file"
 	"github.com/apache/arrow/go/v17/parquet/pqarrow"
+
+	"github.com/silt/silt/client"
 )
 
 func testExport(t *testing.T, sh shell, bucket string) {
@@ -65,6 +73,56 @@ func testExport(t *testing.T, sh shell, bucket string) {
 	for format := range exportFormats {
 		full.start("export out --out - --format", format).exits(exitFailed, "no space")
 		full.start("export none --out - --format", format).exits(map[bool]int{true: 0, false: exitFailed}[format == "jsonl"])
+	}
+}
+
+// exportOf exports what read yields, with standard error on a terminal.
+func exportOf(t *testing.T, format string, stderr io.Writer, read iter.Seq2[[]client.Record, error]) []byte {
+	e := &exporting{app: &app{stderr: &stream{w: stderr, terminal: true}}, format: format, out: "file"}
+	from := source{read: func(context.Context, string, ...client.ReadOption) iter.Seq2[[]client.Record, error] { return read }}
+	var file bytes.Buffer
+	if err := e.write(t.Context(), from, "t", &file); err != nil {
+		t.Fatal(err)
+	}
+	return file.Bytes()
+}
+
+func TestALongExportShowsProgress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var stderr output
+		exportOf(t, "jsonl", &stderr, func(yield func([]client.Record, error) bool) {
+			for _, want := range []string{"600 records exported", "1,200 records exported"} {
+				yield(make([]client.Record, 600), nil)
+				stderr.await(t, want)
+			}
+		})
+		if !strings.HasSuffix(stderr.String(), eraseLine) {
+			t.Errorf("the progress line stays: %q", stderr.String())
+		}
+	})
+}
+
+func TestALargeExportOfBorrowedRecordsComesInRowGroups(t *testing.T) {
+	const records = 20
+	value := make([]byte, columnarBytes/8)
+	data := exportOf(t, "parquet", io.Discard, func(yield func([]client.Record, error) bool) {
+		for i := range records {
+			value[0] = byte(i)
+			yield([]client.Record{{Offset: int64(i), Value: value}}, nil)
+		}
+	})
+	footer, err := parquetfile.NewParquetReader(bytes.NewReader(data))
+	if err != nil || footer.NumRowGroups() != 3 {
+		t.Fatalf("the footer is %v, %v", footer, err)
+	}
+	table, err := pqarrow.ReadTable(t.Context(), bytes.NewReader(data), nil, pqarrow.ArrowReadProperties{}, memory.DefaultAllocator)
+	if err != nil || table.NumRows() != records {
+		t.Fatalf("read %v", err)
+	}
+	for i := range records {
+		if got := table.Column(4).Data().Chunk(0).(*array.Binary).Value(i); len(got) != len(value) || got[0] != byte(i) {
+			t.Errorf("record %d has %d bytes, which begin with %d", i, len(got), got[0])
+		}
 	}
 }
 

@@ -21,8 +21,8 @@ import (
 // interruptGrace is how long an interrupted `produce` waits to learn what was stored.
 const interruptGrace = 5 * time.Second
 
-// source is an input whose name is "-" for standard input.
-type source struct {
+// inputFile is an input whose name is "-" for standard input.
+type inputFile struct {
 	name string
 	io.Reader
 }
@@ -34,7 +34,7 @@ type production struct {
 	headers     []client.Header
 	rejectsPath string
 
-	sources []source
+	sources []inputFile
 	rejects *os.File
 	files   []*os.File
 
@@ -102,7 +102,7 @@ func (p *production) open(a *app, names []string) error {
 	}
 	rejects, _ := os.Stat(p.rejectsPath) // Nil unless it exists.
 	for _, name := range names {
-		s := source{name, a.stdin}
+		s := inputFile{name, a.stdin}
 		if name != "-" {
 			file, err := os.Open(name)
 			if err != nil {
