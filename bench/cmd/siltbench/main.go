@@ -48,6 +48,7 @@ func newRoot() *cobra.Command {
 	flags.StringArrayVar(&s.serveFlags, "serve", nil, "a flag for every agent, such as --serve=--memory=512MiB; may be repeated")
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.AddCommand(measureCommands(&s)...)
+	root.AddCommand(archiveCommands(&s)...)
 	root.AddCommand(faultsCommand(&s))
 	return root
 }

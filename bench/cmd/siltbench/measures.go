@@ -51,7 +51,7 @@ func measureCommands(s *setup) []*cobra.Command {
 		func(ctx context.Context, m *measurement) error { return m.Latency(ctx, m.lone) },
 	).withLone().withNATS().withProfiles()
 
-	backfill := s.measurement("backfill", "A new group's read from the bucket through blank agents", "--records 300000",
+	backfill := s.measurement("backfill", "A new group's read through blank agents, from packs and then from Parquet", "--records 300000",
 		func(ctx context.Context, m *measurement) error { return m.Backfill(ctx, m.records) },
 	).withRecords().withNATS().withNATSModes().withProfiles()
 

@@ -4,16 +4,94 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+	"time"
 
+	"github.com/silt/silt/bench/history"
+	"github.com/silt/silt/bench/internal/meter"
 	"github.com/silt/silt/bench/internal/rig"
+	"github.com/silt/silt/client"
+	"github.com/silt/silt/tiering/bucket"
 )
 
 // archiveFlags make archiving, merging and collection happen many times in an episode, and put the
 // grace period below the length of a fault.
 var archiveFlags = []string{"--archive-after", "1s", "--delete-grace", "2s"}
 
-// readBucket archives the topic, verifies its objects, and reads it with no agent.
-func (cs *clients) readBucket(ctx context.Context) error {
+// trailingPause is longer than any flush interval, so a trailing reader starts in the bucket.
+const trailingPause = 12 * time.Second
+
+// trail falls behind and catches up, over and over, through objects that are being replaced and
+// deleted. Once writing has ended it follows the tail.
+func (w *workload) trail(ctx, writing context.Context, c *client.Client, reader *history.Reader) error {
+	next := make([]client.Position, partitions)
+	for p := range next {
+		next[p].Partition = int32(p)
+	}
+	for meter.Sleep(writing, trailingPause) == nil {
+		for records, err := range c.ReadBatches(ctx, topic, client.FromOffsets(next...), client.UntilEnd()) {
+			if err != nil {
+				return err
+			}
+			w.saw(reader, records)
+			for _, r := range records {
+				next[r.Partition].Offset = r.Offset + 1
+			}
+		}
+	}
+	return w.read(ctx, c, reader, client.FromOffsets(next...))
+}
+
+// census watches objects come and go, to show that the faults met merging and collection.
+type census struct {
+	store   bucket.Store
+	present map[string]bool
+	// deleted counts by folder.
+	deleted map[string]int
+}
+
+func (c *census) take(ctx context.Context) error {
+	present := map[string]bool{}
+	for object, err := range c.store.List(ctx, "") {
+		if err != nil {
+			return fmt.Errorf("listing the bucket: %w", err)
+		}
+		present[object.Name] = true
+	}
+	for name := range c.present {
+		if folder, _, _ := strings.Cut(name, "/"); !present[name] {
+			c.deleted[folder]++
+		}
+	}
+	c.present = present
+	return nil
+}
+
+// awaitCollection waits until the only packs left can be those that hold the lanes' checkpoints.
+func (c *census) awaitCollection(ctx context.Context, cluster *rig.Cluster) error {
+	return meter.Await(ctx, 2*rig.Patience, "the archived packs to be deleted", func(ctx context.Context) error {
+		if err := errors.Join(meter.Sleep(ctx, time.Second), c.take(ctx)); err != nil {
+			return err
+		}
+		status, err := cluster.Status(ctx)
+		if err != nil {
+			return err
+		}
+		var packs []string
+		for name := range c.present {
+			if strings.HasPrefix(name, "packs/") {
+				packs = append(packs, name)
+			}
+		}
+		// A closed lane is not in the status, and every agent may have had one.
+		if lanes := len(status.GetLanes()) + len(cluster.Agents); len(packs) > lanes {
+			return fmt.Errorf("%d packs are left for at most %d lanes, such as %s", len(packs), lanes, packs[0])
+		}
+		return nil
+	})
+}
+
+func (cs *clients) archive(ctx context.Context) error {
 	c, err := cs.dial(ctx)
 	if err != nil {
 		return err
@@ -23,6 +101,11 @@ func (cs *clients) readBucket(ctx context.Context) error {
 	if err := c.FlushArchive(flushing, topic); err != nil {
 		return fmt.Errorf("archiving what is left: %w", err)
 	}
+	return nil
+}
+
+// readBucket verifies the topic's objects, and reads it with no agent.
+func (cs *clients) readBucket(ctx context.Context) error {
 	b, err := cs.cluster.OpenArchive(ctx)
 	if err != nil {
 		return err

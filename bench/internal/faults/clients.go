@@ -14,7 +14,7 @@ import (
 	"github.com/silt/silt/client"
 )
 
-// clients runs a workload: every producer, two readers on the tail, and a group.
+// clients runs a workload: every producer, two readers on the tail, one that trails it, and a group.
 type clients struct {
 	*workload
 	cluster *rig.Cluster
@@ -52,8 +52,11 @@ func (cs *clients) start(ctx context.Context, perSecond float64) error {
 		})
 	}
 	tail := func(ctx context.Context, c *client.Client, r *history.Reader) error { return cs.read(ctx, c, r) }
+	trail := func(ctx context.Context, c *client.Client, r *history.Reader) error {
+		return cs.trail(ctx, writing, c, r)
+	}
 	for name, read := range map[string]func(context.Context, *client.Client, *history.Reader) error{
-		"tail reader 1": tail, "tail reader 2": tail, "the group": cs.consume,
+		"tail reader 1": tail, "tail reader 2": tail, "the trailing reader": trail, "the group": cs.consume,
 	} {
 		c, err := cs.dial(ctx, client.DeliveryTimeout(clientPatience))
 		if err != nil {

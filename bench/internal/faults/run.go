@@ -10,6 +10,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/silt/silt/bench/history"
@@ -48,6 +49,8 @@ type Options struct {
 type Result struct {
 	Episodes    int
 	Sent, Acked int64
+	// These were seen in the bucket between episodes, and later deleted.
+	PacksDeleted, SegmentsDeleted int
 }
 
 // Run fails on a violation in the history, an agent that crashes, an error in a patient client,
@@ -73,12 +76,16 @@ func run(ctx context.Context, o Options) (result Result, err error) {
 	if err != nil {
 		return result, err
 	}
-	flags := append([]string{"--flush-interval", flushIntervals[o.Seed%uint64(len(flushIntervals))]}, o.ServeFlags...)
+	flags := slices.Concat([]string{"--flush-interval", flushIntervals[o.Seed%uint64(len(flushIntervals))]}, archiveFlags, o.ServeFlags)
 	cluster, err := rig.Start(ctx, rig.Options{Silt: o.Silt, Dir: o.Dir, Agents: o.Replicas, Replicas: o.Replicas, Flags: flags, Proxied: true})
 	if err != nil {
 		return result, err
 	}
 	defer cluster.Close()
+	store, err := cluster.Store()
+	if err != nil {
+		return result, err
+	}
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
@@ -87,10 +94,11 @@ func run(ctx context.Context, o Options) (result Result, err error) {
 		Options:  o,
 		injector: &injector{cluster, log.New(io.MultiWriter(o.Log, logFile), "", log.Ltime|log.Lmicroseconds), map[*rig.Agent]bool{}},
 		clients:  &clients{workload: &workload{generator, checker, meter.NewGaps(partitions)}, cluster: cluster, fail: fail},
+		census:   census{store: store, deleted: map[string]int{}},
 	}
 	t.injector.log.Printf("seed %d, agents run with %v", o.Seed, flags)
 	err = t.run(ctx)
-	result.Episodes = t.episodes
+	result.Episodes, result.PacksDeleted, result.SegmentsDeleted = t.episodes, t.census.deleted["packs"], t.census.deleted["segments"]
 	result.Sent, result.Acked = checker.Counts()
 	if cause := context.Cause(ctx); cause != nil {
 		err = cause
@@ -109,6 +117,7 @@ type trial struct {
 	Options
 	injector *injector
 	clients  *clients
+	census   census
 	episodes int
 }
 
@@ -143,6 +152,9 @@ func (t *trial) run(ctx context.Context) error {
 		if t.clients.history.Err() != nil {
 			return errors.New("the run ended at its first violation")
 		}
+		if err := t.census.take(ctx); err != nil {
+			return err
+		}
 	}
 	return t.audit(ctx)
 }
@@ -161,7 +173,7 @@ func (t *trial) recover(ctx context.Context) error {
 	return nil
 }
 
-// audit reads everything again: from the agents as they are, and then from the bucket alone.
+// audit reads everything again: from the agents as they are, through blank ones, and with none.
 func (t *trial) audit(ctx context.Context) error {
 	cluster := t.injector.cluster
 	for _, stage := range []func() error{
@@ -171,6 +183,10 @@ func (t *trial) audit(ctx context.Context) error {
 		cluster.Crashed,
 		func() error { return cluster.ReplaceAll(ctx) },
 		func() error { return t.clients.readAll(ctx, "a reader of blank agents") },
+		func() error { return t.clients.archive(ctx) },
+		func() error { return t.census.awaitCollection(ctx, cluster) },
+		func() error { return t.clients.readBucket(ctx) },
+		cluster.Crashed,
 	} {
 		if err := stage(); err != nil {
 			return err

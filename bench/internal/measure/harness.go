@@ -97,6 +97,7 @@ type silt struct {
 	harness    *Harness
 	client     *client.Client
 	partitions int // Of all topics.
+	groups     int // How many have read the topic back.
 }
 
 func (s *silt) createTopic(ctx context.Context, name string, partitions int) error {

@@ -2,13 +2,17 @@ package measure
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/silt/silt/bench/internal/meter"
+	"github.com/silt/silt/client"
 )
 
 // warmUpRecords are sent before lone records are timed, to open every connection and file.
@@ -74,34 +78,70 @@ func (h *Harness) Latency(ctx context.Context, records int64) error {
 	})
 }
 
-// Backfill measures a new reader of the whole topic.
+// Backfill measures a new reader of the whole topic: for Silt, of its packs and then of its segments.
 func (h *Harness) Backfill(ctx context.Context, records int64) error {
 	nats, err := h.calibrate(ctx, records)
 	if err != nil {
 		return err
 	}
-	h.Table.note("Backfill: %s orders of %d bytes. Silt's agents are first replaced by blank ones, and read from MinIO. "+
-		"The kernel's page cache is left as it is.", humanize.Comma(records), h.Orders.Size())
+	h.Table.note("Backfill: %s orders of %d bytes. Silt's agents are first replaced by blank ones, and read packs from MinIO. "+
+		"The topic is then archived, and read from Parquet in the same way. The kernel's page cache is left as it is.", humanize.Comma(records), h.Orders.Size())
 	if h.NATS != "" {
 		h.Table.note("NATS replays in mode %s, without a restart; streams: %d.", nats.replay.Replay, nats.replay.Streams)
 	}
-	return h.alternate(ctx, h.contenders(nats.replay), func(column string, s system) error {
+	return h.alternate(ctx, h.contenders(nats.replay, keepPacks...), func(column string, s system) error {
 		if err := fill(ctx, s, records); err != nil {
 			return err
 		}
-		return h.backfill(ctx, column, s, records)
+		if err := h.backfill(ctx, column, s, "backfill", records); err != nil {
+			return err
+		}
+		return h.backfillFromParquet(ctx, column, s, records)
 	})
 }
 
-// Memory compares the agents' peaks, in a write and a backfill, with those at ten times the data.
+// keepPacks leaves records in packs until a measure has them archived, however long it runs.
+var keepPacks = []string{"--archive-after", "1000h"}
+
+// backfillFromParquet follows a backfill from packs, and does nothing with a peer.
+func (h *Harness) backfillFromParquet(ctx context.Context, column string, contender system, records int64) error {
+	s, ok := contender.(*silt)
+	if !ok {
+		return nil
+	}
+	status, err := s.client.DescribeTopic(ctx, topic)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(status.Partitions, func(p client.PartitionStatus) bool { return p.Archived > 0 }) {
+		return errors.New("the backfill was not all from packs: some were archived already")
+	}
+	err = h.costed(ctx, column, s, "archiving", records, func() error {
+		start := time.Now()
+		if err := s.client.FlushArchive(ctx, topic); err != nil {
+			return err
+		}
+		h.record("Archiving, records/s", column, float64(records)/time.Since(start).Seconds())
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return h.backfill(ctx, column, s, "Parquet backfill", records)
+}
+
+// Memory compares the agents' peaks, in a write, archiving and backfills, with those at ten times the data.
 func (h *Harness) Memory(ctx context.Context, records int64) error {
 	for _, n := range []int64{10 * records, records} {
-		contenders := []contender{h.siltContender(humanize.Comma(n) + " records")}
+		contenders := []contender{h.siltContender(humanize.Comma(n)+" records", keepPacks...)}
 		err := h.alternate(ctx, contenders, func(column string, s system) error {
 			if err := h.costed(ctx, column, s, "write", n, func() error { return fill(ctx, s, n) }); err != nil {
 				return err
 			}
-			return h.backfill(ctx, column, s, n)
+			if err := h.backfill(ctx, column, s, "backfill", n); err != nil {
+				return err
+			}
+			return h.backfillFromParquet(ctx, column, s, n)
 		})
 		if err != nil {
 			return err
@@ -117,17 +157,17 @@ func fill(ctx context.Context, s system, records int64) error {
 	return s.settle(ctx)
 }
 
-func (h *Harness) backfill(ctx context.Context, column string, s system, records int64) error {
+func (h *Harness) backfill(ctx context.Context, column string, s system, phase string, records int64) error {
 	if err := s.chill(ctx); err != nil {
 		return err
 	}
 	tally := meter.NewTally(h.Orders, records)
-	return h.costed(ctx, column, s, "backfill", records, func() error {
+	return h.costed(ctx, column, s, phase, records, func() error {
 		start := time.Now()
 		if err := s.readBack(ctx, tally); err != nil {
 			return err
 		}
-		h.record("Backfill, records/s", column, float64(records)/time.Since(start).Seconds())
+		h.record(strings.ToUpper(phase[:1])+phase[1:]+", records/s", column, float64(records)/time.Since(start).Seconds())
 		return nil
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	"github.com/silt/silt/bench/internal/drive"
 	"github.com/silt/silt/bench/internal/meter"
@@ -35,15 +36,15 @@ type contender struct {
 	with   func(ctx context.Context, work func(system) error) error
 }
 
-func (h *Harness) siltContender(column string) contender {
+func (h *Harness) siltContender(column string, flags ...string) contender {
 	return contender{column, func(ctx context.Context, work func(system) error) error {
-		return h.withSilt(ctx, rig.Options{}, h.Partitions, func(s *silt) error { return work(s) })
+		return h.withSilt(ctx, rig.Options{Flags: flags}, h.Partitions, func(s *silt) error { return work(s) })
 	}}
 }
 
 // contenders returns Silt, and the peers that there are.
-func (h *Harness) contenders(nats NATSSettings) []contender {
-	all := []contender{h.siltContender(siltColumn)}
+func (h *Harness) contenders(nats NATSSettings, siltFlags ...string) []contender {
+	all := []contender{h.siltContender(siltColumn, siltFlags...)}
 	if h.NATS != "" {
 		all = append(all, contender{natsColumn, func(ctx context.Context, work func(system) error) error {
 			return h.withNATS(ctx, nats, func(n *natsSystem) error { return work(n) })
@@ -95,7 +96,8 @@ func (s *silt) chill(ctx context.Context) (err error) {
 }
 
 func (s *silt) readBack(ctx context.Context, tally *meter.Tally) error {
-	return drive.ReadBack(ctx, s.client, topic, "backfill", tally)
+	s.groups++
+	return drive.ReadBack(ctx, s.client, topic, fmt.Sprint("backfill-", s.groups), tally)
 }
 
 func (s *silt) pids() (own, services []int) {
@@ -109,5 +111,5 @@ func (s *silt) profile(ctx context.Context, phase string, work func() error) err
 	if s.harness.ProfileDir == "" {
 		return work()
 	}
-	return s.Profile(ctx, filepath.Join(s.harness.ProfileDir, fmt.Sprintf("%s-%d", phase, s.harness.folders)), work)
+	return s.Profile(ctx, filepath.Join(s.harness.ProfileDir, fmt.Sprintf("%s-%d", strings.ReplaceAll(strings.ToLower(phase), " ", "-"), s.harness.folders)), work)
 }

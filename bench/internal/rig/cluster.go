@@ -142,7 +142,7 @@ func (c *Cluster) NewAgent() (_ *Agent, err error) {
 	a.Addr = advertise
 	a.Flags = map[string]string{
 		"name": name, "data": a.Dir, "listen": a.Listen, "advertise": advertise, "replicas": strconv.Itoa(c.options.Replicas),
-		"etcd": "http://" + etcd, "bucket": "s3://" + bucketName + "/log", "s3-endpoint": "http://" + bucket,
+		"etcd": "http://" + etcd, "bucket": Location, "s3-endpoint": "http://" + bucket,
 	}
 	if c.options.Pprof {
 		if a.Flags["pprof"], err = servers.FreeAddr(); err != nil {
