@@ -60,7 +60,9 @@ type Archiver struct {
 	// callers counts the calls that somebody waits for. overdue is when the backlog passes its
 	// bound, in Unix milliseconds, or 0. Either ends the yielding.
 	callers, overdue atomic.Int64
-	troubles         troubles
+	// behindSince is when the backlog was first seen past its bound, or 0 if it is within.
+	behindSince atomic.Int64
+	troubles    troubles
 
 	mu sync.Mutex
 	// grown holds the partitions that have had segments added since they were last merged.
@@ -119,7 +121,13 @@ func (a *Archiver) attempt(ctx context.Context, t task, run func() error) {
 }
 
 // Problems says what keeps failing, a sentence each.
-func (a *Archiver) Problems() []string { return a.troubles.describe(a.cfg.Meta.View()) }
+func (a *Archiver) Problems() []string {
+	problems := a.troubles.describe(a.cfg.Meta.View())
+	if len(problems) == 0 && a.behind() {
+		return []string{"archives more slowly than it is written to, so packs pile up (add agents, or give it more CPU)"}
+	}
+	return problems
+}
 
 // place is a partition that the agent serves, as one view has it.
 type place struct {

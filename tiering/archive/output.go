@@ -2,8 +2,18 @@ package archive
 
 import (
 	"context"
+	"errors"
+	"time"
 
+	"github.com/silt/silt/internal/await"
 	"github.com/silt/silt/segment"
+	"github.com/silt/silt/tiering/bucket"
+)
+
+// A failed upload ends a round and wastes what that has fetched, so it is first tried again.
+const (
+	uploadAttempts = 3
+	uploadRest     = 200 * time.Millisecond
 )
 
 // output writes a draft's segments, one after the other.
@@ -45,12 +55,13 @@ func (o *output) cut(ctx context.Context, end int64) (err error) {
 		if ref, err = o.writer.Finish(d.name(false, o.start, end), end); err != nil {
 			return err
 		}
+		// What follows a full segment is likely to be followed by one too, and then is never merged.
 		store := d.a.cfg.Bucket
-		if o.merged || d.policy.large(ref) {
+		if o.merged || len(o.refs) > 0 || d.policy.large(ref) {
 			store = d.a.cfg.Lasting
 		}
 		d.uploaded = append(d.uploaded, ref.Name)
-		if err := store.Put(ctx, ref.Name, o.scratch, ref.Size); err != nil {
+		if err := o.upload(ctx, store, ref); err != nil {
 			return err
 		}
 		if err := o.scratch.check(); err != nil {
@@ -59,4 +70,13 @@ func (o *output) cut(ctx context.Context, end int64) (err error) {
 	}
 	o.writer, o.start, o.refs = nil, end, append(o.refs, ref)
 	return nil
+}
+
+func (o *output) upload(ctx context.Context, store bucket.Store, ref segment.SegmentRef) error {
+	for attempt := 1; ; attempt++ {
+		err := store.Put(ctx, ref.Name, o.scratch, ref.Size)
+		if err == nil || attempt == uploadAttempts || errors.Is(err, bucket.ErrSetup) || await.Sleep(ctx, uploadRest) != nil {
+			return err
+		}
+	}
 }

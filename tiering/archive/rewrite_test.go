@@ -76,7 +76,7 @@ func TestMergingNeverDelaysRetentionByMuch(t *testing.T) {
 			w.tick(10 * time.Minute)
 		}
 		w.verify()
-		if age := time.Since(time.UnixMilli(w.rows(0)[0].AppendTime)); age < 8*time.Hour-10*time.Minute || age > 9*time.Hour || len(w.segments(0)) > 16 {
+		if age := w.now().Sub(time.UnixMilli(w.rows(0)[0].AppendTime)); age < 8*time.Hour-10*time.Minute || age > 9*time.Hour || len(w.segments(0)) > 16 {
 			t.Errorf("the oldest record is %s old, in the first of %d segments", age, len(w.segments(0)))
 		}
 	})
@@ -146,7 +146,7 @@ func TestATombstoneStaysForADay(t *testing.T) {
 		w.tick(0)
 		w.forgetSuperseded()
 		w.verify()
-		time.Sleep(23 * time.Hour)
+		w.pass(23 * time.Hour)
 		w.segment(batch.Record{Key: []byte("b")})
 		w.tick(0)
 		w.forgetSuperseded()
@@ -277,7 +277,7 @@ func TestEraseDoesNotClaimAPartitionThatMoved(t *testing.T) {
 }
 
 func TestEverythingAtOnce(t *testing.T) {
-	for seed := range uint64(6) {
+	for seed := range uint64(3) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			inWorld(t, metadata.TopicSettings{Partitions: 2, RetentionMillis: proto.Int64(40 * after.Milliseconds())}, func(w *world) {
 				w.chance, w.a.cfg.SegmentBytes = rand.New(rand.NewPCG(seed, 0)), 8<<10

@@ -15,12 +15,14 @@ import (
 const maxDraftBytes = 2 << 30
 
 // archiveDue archives once a partition has waited long enough. The others then go with it, since
-// they share its packs.
+// they share its packs. After a round that was cut short they don't: the first partitions would
+// have new packs each time, and the last would never be reached.
 func (a *Archiver) archiveDue(ctx context.Context) error {
 	now, after := a.cfg.Now().UnixMilli(), a.cfg.After.Milliseconds()
 	var sound, retried []place
 	var oldest int64
 	due := false
+	cutShort, _ := a.troubles.state(task{job: archiving})
 	for at := range a.owned(a.cfg.Meta.View(), "") {
 		packs := at.packs()
 		switch failing, resting := a.troubles.state(at.task(archiving)); {
@@ -29,12 +31,14 @@ func (a *Archiver) archiveDue(ctx context.Context) error {
 		case !failing:
 			// A pack from the future was stamped by a clock that is wrong.
 			age := now - packs[0].MaxAppend
-			sound, oldest, due = append(sound, at), max(oldest, age), due || age >= after || age < -after
+			if ripe := age >= after || age < -after; ripe || !cutShort {
+				sound, oldest, due = append(sound, at), max(oldest, age), due || ripe
+			}
 		case !resting:
 			retried = append(retried, at)
 		}
 	}
-	if a.overdue.Store(now - oldest + 2*after); due {
+	if a.noteBacklog(now, oldest); due {
 		retried = append(retried, sound...)
 	}
 	if len(retried) == 0 {
@@ -93,6 +97,9 @@ func (a *Archiver) round(ctx context.Context, places []place) (failure, err erro
 			note(d, cmp.Or(err, unread[d]))
 		}}
 		for i, d := range drafts {
+			if _, here := a.refresh(d.place); !here { // a round may take minutes
+				continue
+			}
 			out := &output{draft: d, scratch: scratch, pacer: pacer, start: inputs[i].extents[0].Start}
 			var err error
 			if unread[d], err = out.copyPacks(ctx, stage, i); err != nil {

@@ -126,14 +126,13 @@ func TestEachPackIsReadOnceInLargeRangesThroughScratchFiles(t *testing.T) {
 func TestSegmentsAreCutAtTheirSize(t *testing.T) {
 	inWorld(t, metadata.TopicSettings{}, func(w *world) {
 		w.a.cfg.SegmentBytes, w.a.cfg.MemoryBytes, w.a.cfg.ScratchDir = 256<<10, 256<<10, t.TempDir()
-		w.segment(w.random(1000, 10, 1000)...)
+		w.segment(w.random(800, 10, 1000)...)
 		refs := w.segments(0)
 		if len(refs) < 3 || len(refs) > 5 {
-			t.Errorf("1 MB made %d segments", len(refs))
+			t.Errorf("800 kB made %d segments", len(refs))
 		}
-		if lasting := len(w.took("put lasting", "segments/")); lasting < len(refs)-1 {
-			t.Errorf("%d of %d full segments got the storage class", lasting, len(refs))
-		}
+		// The small last one will lie between full ones, and never be merged.
+		w.equal("segments with the storage class", len(w.took("put lasting", "segments/")), len(refs))
 		w.verify()
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -57,6 +58,9 @@ type world struct {
 	// log holds every record that was written and should be there, unless it is before the start.
 	log map[int32][]segment.Row
 
+	// skipped is how far the world's clock is ahead of the bubble's.
+	skipped atomic.Int64
+
 	mu       sync.Mutex
 	tenures  []metadata.Tenure
 	hook     hook
@@ -77,7 +81,7 @@ func inWorld(t *testing.T, settings metadata.TopicSettings, story func(*world)) 
 		w.a = New(Config{
 			Meta: w.open(etcdLink{w.etcd, w}), Bucket: bucketLink{w.objects, w, "put"}, Lasting: bucketLink{w.objects, w, "put lasting"},
 			Tenures: w.serving, Busy: func() bool { return false }, After: after, MemoryBytes: 8 << 20, StageBytes: 64 << 20,
-			Now: time.Now, Logger: slog.New(slog.DiscardHandler),
+			Now: w.now, Logger: slog.New(slog.DiscardHandler),
 		})
 		story(w)
 	})
@@ -138,7 +142,7 @@ func (w *world) random(n, keys, size int) (records []batch.Record) {
 		for i := range value {
 			value[i] = byte(w.chance.Uint32())
 		}
-		records = append(records, batch.Record{Key: fmt.Append(nil, "k", w.chance.IntN(keys)), Value: value, Timestamp: time.Now().UnixMilli()})
+		records = append(records, batch.Record{Key: fmt.Append(nil, "k", w.chance.IntN(keys)), Value: value, Timestamp: w.now().UnixMilli()})
 	}
 	return records
 }
@@ -146,7 +150,7 @@ func (w *world) random(n, keys, size int) (records []batch.Record) {
 // flush writes one pack, with a batch for each of the first partitions that has records.
 func (w *world) flush(partitions ...[]batch.Record) {
 	var ranges []tiering.Range
-	topic, now := w.topic(), time.Now().UnixMilli()
+	topic, now := w.topic(), w.now().UnixMilli()
 	for i, records := range partitions {
 		if len(records) == 0 {
 			continue
@@ -166,7 +170,7 @@ func (w *world) flush(partitions ...[]batch.Record) {
 			Batches: []segment.Stored{{Partition: w.key(p), AppendTime: now, MaxTime: maxTime, Batch: b}},
 		})
 	}
-	w.must(w.flusher.Flush(w.ctx, ranges, []byte("checkpoint"), time.Now()))
+	w.must(w.flusher.Flush(w.ctx, ranges, []byte("checkpoint"), w.now()))
 }
 
 // skipTo leaves a gap in every partition.
@@ -176,7 +180,7 @@ func (w *world) skipTo(offset int64) {
 	for p := range topic.Partitions() {
 		ranges = append(ranges, tiering.Range{Partition: w.key(p), Start: topic.Flushed(p), End: offset})
 	}
-	w.must(w.flusher.Flush(w.ctx, ranges, []byte("checkpoint"), time.Now()))
+	w.must(w.flusher.Flush(w.ctx, ranges, []byte("checkpoint"), w.now()))
 }
 
 // segment adds a segment to partition 0.
@@ -186,9 +190,18 @@ func (w *world) segment(records ...batch.Record) {
 	w.must(w.a.Archive(w.ctx, ""))
 }
 
+func (w *world) now() time.Time { return time.Now().Add(time.Duration(w.skipped.Load())) }
+
+// pass lets time pass. Beyond the archiver's longest rest only the clock moves, which spares running a day's timers.
+func (w *world) pass(d time.Duration) {
+	slept := min(d, lastDamagedRest)
+	w.skipped.Add(int64(d - slept))
+	time.Sleep(slept)
+}
+
 // tick lets time pass, and the archiver then do what is due.
 func (w *world) tick(d time.Duration) {
-	time.Sleep(d)
+	w.pass(d)
 	synctest.Wait()
 	w.a.advance(w.ctx)
 	w.a.rewriteDue(w.ctx)

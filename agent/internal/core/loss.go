@@ -85,6 +85,7 @@ func (c *Core) TrimTopic(ctx context.Context, request *siltv1.TrimTopicRequest) 
 	if err != nil {
 		return nil, err
 	}
+	c.announce(ctx)
 	return &siltv1.TrimTopicResponse{Starts: startsOf(topic, partitions)}, nil
 }
 
