@@ -16,7 +16,9 @@ import (
 
 // change is one kind of transaction.
 type change struct {
-	do func(*world) error
+	// prepare, if set, goes first, through the other store.
+	prepare func(*world)
+	do      func(*world) error
 	// state prints what it changes; want is that after exactly one effect.
 	state func(*world) any
 	want  string
@@ -24,6 +26,17 @@ type change struct {
 	blank, fenced bool
 	// rewrites says that it stores the same values again rather than look for them.
 	rewrites bool
+}
+
+func (c change) world(t *testing.T) *world {
+	if c.blank {
+		return emptyWorld(t)
+	}
+	w := newWorld(t)
+	if c.prepare != nil {
+		c.prepare(w)
+	}
+	return w
 }
 
 var changes = map[string]change{
@@ -98,6 +111,34 @@ var changes = map[string]change{
 			return []any{len(w.view().Topics), len(cursors), err}
 		}, want: "[0 0 <nil>]",
 	},
+	"CommitArchives": {
+		prepare: flushTwice, do: func(w *world) error { return w.commitArchive(w.s) },
+		state: func(w *world) any { return []any{w.view().Topics[w.topic].Archived(0), w.count(garbagePrefix)} }, want: "[5 1]", fenced: true,
+	},
+	"Trim": {
+		prepare: flushTwice, do: func(w *world) error { return last(w.s.Trim(w.ctx, w.topic, map[int32]int64{0: 7})) },
+		state: func(w *world) any { return w.view().Topics[w.topic].Start(0) }, want: "7",
+	},
+	"RetirePacks": {
+		prepare: func(w *world) {
+			flushTwice(w)
+			w.ok(w.other.Trim(w.ctx, w.topic, map[int32]int64{0: 10}))
+		},
+		// The second holds the lane's checkpoint.
+		do:    func(w *world) error { return w.s.RetirePacks(w.ctx, []string{"packs/1/001.pack", "packs/1/002.pack"}) },
+		state: func(w *world) any { return []any{len(w.view().Packs), w.count(garbagePrefix)} }, want: "[1 1]",
+	},
+	"DiscardTopic": {
+		prepare: func(w *world) {
+			flushTwice(w)
+			w.check(w.commitArchive(w.other))
+			w.check(w.other.DeleteTopic(w.ctx, w.topic))
+		},
+		do: func(w *world) error { return w.s.DiscardTopic(w.ctx, w.topic) },
+		state: func(w *world) any {
+			return []int{w.count(archivesPrefix), w.count(deletedPrefix), w.count(garbagePrefix)}
+		}, want: "[0 0 2]",
+	},
 	"Join a new group": {
 		do:    func(w *world) error { return joinAt(w, "audit", 1) },
 		state: func(w *world) any { return w.other.Commit(w.ctx, "audit", w.topic, 1, nil) }, want: "<nil>",
@@ -141,11 +182,7 @@ func TestATransactionHasOneEffect(t *testing.T) {
 	for kind, c := range changes {
 		for name, fault := range faults {
 			inBubble(t, kind+"/"+name, func(t *testing.T) {
-				build := newWorld
-				if c.blank {
-					build = emptyWorld
-				}
-				w := build(t)
+				w := c.world(t)
 				var late func() bool
 				w.link.trapNext(func(deliver func() bool) { late = fault(w.link, deliver) })
 				w.check(c.do(w))
@@ -168,7 +205,7 @@ func TestADeposedOwnersTransactionNeverLands(t *testing.T) {
 			continue
 		}
 		inBubble(t, kind, func(t *testing.T) {
-			w := newWorld(t)
+			w := c.world(t)
 			before := c.state(w)
 			w.link.trapNext(func(deliver func() bool) {
 				w.ok(w.other.Claim(w.ctx, lane1, agentB))

@@ -24,9 +24,11 @@ func put(t testing.TB, key string, m proto.Message, revision int64) kv.Event {
 	return kv.Event{Pair: kv.Pair{Key: key, Value: value, Revision: revision}}
 }
 
+var basePack = pack(1, "t", 0, 5)
+
 // baseView has topic t, with 2 partitions, of which the first is flushed up to 5.
 func baseView(t testing.TB) *View {
-	v, err := emptyView().apply([]kv.Event{put(t, packsPrefix+"1/1", pack(1, "t", 0, 5), 2), put(t, topicsPrefix+"t", topicRecord("t", 0, 0), 1)}, 2)
+	v, err := emptyView().apply([]kv.Event{put(t, packKey(basePack), basePack, 2), put(t, topicsPrefix+"t", topicRecord("t", 0, 0), 1)}, 2)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -39,7 +41,10 @@ func TestAViewRefusesRecordsThatDontAddUp(t *testing.T) {
 		"a pack that skips":         put(t, packsPrefix+"1/2", pack(2, "t", 6, 1), 3),
 		"a pack that runs backward": put(t, packsPrefix+"1/2", pack(2, "t", 5, -1), 3),
 		"a pack that overflows":     put(t, packsPrefix+"1/2", pack(2, "t", 5, math.MaxInt64), 3),
-		"a deleted pack":            {Pair: kv.Pair{Key: packsPrefix + "1/1"}, Deleted: true},
+		"a deleted pack":            {Pair: kv.Pair{Key: packKey(basePack)}, Deleted: true},
+		"a deleted archive":         {Pair: kv.Pair{Key: archiveKey("t", 0)}, Deleted: true},
+		"an archive of nothing":     put(t, archiveKey("t", 0), &storedpb.Archive{TopicId: "t", End: 3}, 3),
+		"an archive of nowhere":     put(t, archiveKey("t", 2), &storedpb.Archive{TopicId: "t", Partition: 2}, 3),
 		"fewer partitions":          put(t, topicsPrefix+"t", topicRecord("t", 0), 3),
 		"a lane that isn't listed":  put(t, topicsPrefix+"t", topicRecord("t", 0, 1), 3),
 		"a topic under another id":  put(t, topicsPrefix+"u", topicRecord("t", 0, 0), 3),

@@ -156,7 +156,7 @@ func journal(sequence int64) *storedpb.Journal {
 
 // pack holds a range of partition 0.
 func pack(sequence int, topic string, start, length int64) *storedpb.Pack {
-	return &storedpb.Pack{Object: &storedpb.PackObject{Name: fmt.Sprintf("packs/1/%03d.pack", sequence)}, Topics: []*storedpb.PackTopic{{
+	return &storedpb.Pack{Object: &storedpb.PackObject{Name: fmt.Sprintf("packs/1/%03d.pack", sequence)}, Lane: "1", Topics: []*storedpb.PackTopic{{
 		TopicId: topic, Partitions: []int32{0}, Starts: []int64{start}, Lengths: []int64{length}, MaxTimes: []int64{0}, Bytes: []int64{1},
 	}}}
 }
