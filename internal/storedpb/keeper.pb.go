@@ -131,7 +131,7 @@ func (x *Keeper) GetNextSweep() int64 {
 
 type KeptSnapshot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Empty once an erase has deleted the object. The entry still times the grace of other garbage.
+	// An erase may have deleted the object. The entry then still times the grace of other garbage.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// It names nothing that was garbage at this revision.
 	Revision int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
@@ -139,8 +139,8 @@ type KeptSnapshot struct {
 	Time int64 `protobuf:"varint,3,opt,name=time,proto3" json:"time,omitempty"`
 	// Of its keys and values.
 	Digest []byte `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
-	// Whether the Iceberg tables were brought up to it.
-	Published     bool `protobuf:"varint,5,opt,name=published,proto3" json:"published,omitempty"`
+	// When every Iceberg table had been brought up to it, or 0. The grace counts from then.
+	Published     int64 `protobuf:"varint,5,opt,name=published,proto3" json:"published,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -203,11 +203,11 @@ func (x *KeptSnapshot) GetDigest() []byte {
 	return nil
 }
 
-func (x *KeptSnapshot) GetPublished() bool {
+func (x *KeptSnapshot) GetPublished() int64 {
 	if x != nil {
 		return x.Published
 	}
-	return false
+	return 0
 }
 
 // SnapshotHeader starts a snapshot.
@@ -347,7 +347,7 @@ const file_silt_stored_v1_keeper_proto_rawDesc = "" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x12\n" +
 	"\x04time\x18\x03 \x01(\x03R\x04time\x12\x16\n" +
 	"\x06digest\x18\x04 \x01(\fR\x06digest\x12\x1c\n" +
-	"\tpublished\x18\x05 \x01(\bR\tpublished\"w\n" +
+	"\tpublished\x18\x05 \x01(\x03R\tpublished\"w\n" +
 	"\x0eSnapshotHeader\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12!\n" +

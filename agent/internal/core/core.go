@@ -26,6 +26,7 @@ import (
 	"github.com/silt/silt/metadata/kv"
 	"github.com/silt/silt/tiering/archive"
 	"github.com/silt/silt/tiering/bucket"
+	"github.com/silt/silt/tiering/keeper"
 	"github.com/silt/silt/tiering/read"
 )
 
@@ -70,6 +71,9 @@ type Core struct {
 	mirror *mirror
 
 	archiver *archive.Archiver
+	keeper   *keeper.Keeper
+	// left is set by a clean stop.
+	left atomic.Bool
 
 	registration *metadata.Registration
 	// commits holds an *await.Signal for each topic that somebody reads here.
@@ -120,9 +124,13 @@ func Start(ctx context.Context, cfg Config) (_ *Core, err error) {
 		FlushInterval: cfg.FlushInterval, FlushBytes: min(cfg.FlushBytes, cfg.JournalBudget/16, cfg.MemoryBytes/8),
 		MemoryBytes: cfg.MemoryBytes, Now: cfg.Now, Logger: cfg.Logger, OnCommit: c.notify,
 	})
-	c.archiver = c.newArchiver(store)
+	c.archiver, c.keeper = c.newArchiver(store), c.newKeeper(store)
 	c.handlePeers()
+	c.handleArchivePeers()
 	if err := c.checkUnique(ctx); err != nil {
+		return nil, err
+	}
+	if err := c.enrolDisk(ctx); err != nil {
 		return nil, err
 	}
 	if c.registration, err = c.meta.Register(ctx, c.self); err != nil {
@@ -133,6 +141,7 @@ func Start(ctx context.Context, cfg Config) (_ *Core, err error) {
 	c.spawn(c.lanes.balanceLoop)
 	c.spawn(c.tidyLoop)
 	c.spawn(func() { c.archiver.Run(c.life) })
+	c.spawn(func() { c.keeper.Run(c.life) })
 	return c, nil
 }
 
@@ -150,6 +159,9 @@ func (c *Core) Close() {
 		c.lanes.wait()
 		c.client.Close()
 		c.cold.Close()
+	}
+	if c.left.Swap(false) {
+		c.releaseDisk()
 	}
 	if c.meta != nil {
 		c.meta.Close()

@@ -70,7 +70,7 @@ func (c *Core) handlePeers() {
 func (c *Core) pong() *peerpb.Pong {
 	pong := &peerpb.Pong{
 		Agent: c.self, State: siltv1.AgentState_AGENT_STATE_SERVING, JournalBytes: c.disk.Used(),
-		DiskProblem: apierr.ToProto(c.disk.Problem()).GetMessage(), ArchiveProblems: c.archiver.Problems(),
+		DiskProblem: apierr.ToProto(c.disk.Problem()).GetMessage(), ArchiveProblems: slices.Concat(c.archiver.Problems(), c.keeper.Problems()),
 	}
 	if c.disk.Failure() != nil {
 		pong.State = siltv1.AgentState_AGENT_STATE_DISK_FAILED

@@ -31,6 +31,10 @@ func (c *Core) Stop(ctx context.Context) error {
 	ctx, cancel := await.Either(ctx, c.life)
 	defer cancel()
 	err := c.leave(ctx, true)
+	if err == nil && ctx.Err() == nil {
+		c.writeLastSnapshot(ctx)
+		c.left.Store(true)
+	}
 	c.registration.Close(ctx)
 	return err
 }

@@ -66,6 +66,8 @@ type Lane struct {
 	// flushable is rung when a checkpoint may have been committed; flushes is notified when one is flushed.
 	flushable await.Bell
 	flushes   await.Signal
+	// renewals takes, for each call of Renew, where its outcome goes.
+	renewals chan chan<- error
 	// journals counts the attempts at a new journal, and named is the one in etcd.
 	// Both belong to the goroutine that recovers the lane and then repairs its journal.
 	journals int64
@@ -92,7 +94,7 @@ func Start(ctx context.Context, cfg *Config, claimed *storedpb.Lane) *Lane {
 		cfg: cfg, tenure: metadata.Tenure{Lane: claimed.GetId(), Epoch: claimed.GetEpoch()},
 		logger: cfg.Logger.With("lane", claimed.GetId(), "epoch", claimed.GetEpoch()),
 		done:   make(chan struct{}), handing: await.NewGate(), flushable: await.NewBell(),
-		named: claimed.GetJournal().GetId(),
+		named: claimed.GetJournal().GetId(), renewals: make(chan chan<- error),
 	}
 	l.life, l.end = context.WithCancelCause(ctx)
 	go func() {

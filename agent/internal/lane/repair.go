@@ -105,6 +105,9 @@ func (l *Lane) switchTo(w *journal.Writer, next *storedpb.Journal) error {
 func (l *Lane) repairLoop() {
 	var rest time.Duration
 	for wanted := false; await.Sleep(l.life, repairInterval) == nil; {
+		if l.serveRenewal() {
+			continue
+		}
 		current, lost, improvable := l.assess()
 		// A replica that has just come back gets one interval to resume by itself.
 		if !improvable || !wanted {

@@ -16,7 +16,7 @@ import (
 	api "github.com/silt/silt/proto/silt/v1/siltv1connect"
 )
 
-var services = []string{api.LogServiceName, api.TopicServiceName, api.GroupServiceName, api.ClusterServiceName}
+var services = []string{api.LogServiceName, api.TopicServiceName, api.GroupServiceName, api.ClusterServiceName, api.ArchiveServiceName}
 
 type door struct {
 	core *core.Core
@@ -56,6 +56,11 @@ func Mount(open context.Context, mux *http.ServeMux, c *core.Core) {
 	unary(d, api.ClusterServiceFlushProcedure, c.Flush)
 	unary(d, api.ClusterServiceDrainProcedure, c.Drain)
 	unary(d, api.ClusterServiceAbandonProcedure, c.Abandon)
+
+	unary(d, api.ArchiveServiceDescribeArchiveProcedure, c.DescribeArchive)
+	unary(d, api.ArchiveServiceFlushArchiveProcedure, c.FlushArchive)
+	unary(d, api.ArchiveServiceEraseProcedure, c.Erase)
+	unary(d, api.ArchiveServiceAllowDeletionProcedure, c.AllowDeletion)
 
 	reflector := grpcreflect.NewStaticReflector(append(slices.Clone(services), grpchealth.HealthV1ServiceName)...)
 	mux.Handle(grpcreflect.NewHandlerV1(reflector, limit(1<<20)))

@@ -1,0 +1,282 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/silt/silt/agent/internal/peer"
+	"github.com/silt/silt/internal/apierr"
+	"github.com/silt/silt/internal/await"
+	"github.com/silt/silt/internal/peerpb"
+	"github.com/silt/silt/metadata"
+	siltv1 "github.com/silt/silt/proto/silt/v1"
+	"github.com/silt/silt/tiering/keeper"
+)
+
+// erasure is one call of Erase. Each of its steps may be repeated, so it keeps nothing in etcd.
+type erasure struct {
+	*Core
+	request *siltv1.EraseRequest
+	report  *siltv1.EraseResponse
+	// flushed is the topic with all that it acknowledged before the call.
+	flushed *metadata.Topic
+}
+
+// Erase returns once no disk, cache or object holds a record of a key that was acknowledged before the call.
+func (c *Core) Erase(ctx context.Context, request *siltv1.EraseRequest) (*siltv1.EraseResponse, error) {
+	if request.Key == nil {
+		return nil, apierr.New(apierr.Invalid, "an erasure needs a key; records without one can't be erased")
+	}
+	ctx, cancel := await.Either(ctx, c.life)
+	defer cancel()
+	e := &erasure{Core: c, request: request, report: &siltv1.EraseResponse{}}
+	// Caches come last, once there is nothing left to fill them from.
+	for _, step := range []func(context.Context) error{e.begin, e.rewriteSegments, e.retirePacks, e.renewJournals, e.purge, e.scrub} {
+		if err := step(ctx); err != nil {
+			return nil, e.explain(ctx, err)
+		}
+	}
+	e.report.Finished = timestamppb.New(c.cfg.Now())
+	c.cfg.Logger.Info("erased a key", "topic", request.GetTopic(), "records", e.report.GetRecords())
+	return e.report, nil
+}
+
+// explain names the disks that have gone since the erasure began, if any, in place of what that led to.
+func (e *erasure) explain(ctx context.Context, err error) error {
+	if apierr.Transient(err) && ctx.Err() == nil {
+		if _, absent := e.presentDisks(ctx); apierr.CodeOf(absent) == apierr.Refused {
+			return absent
+		}
+	}
+	return err
+}
+
+// begin refuses what can't be finished, before it changes anything, and then flushes.
+func (e *erasure) begin(ctx context.Context) (err error) {
+	if _, err := e.currentTopic(ctx, e.request.GetTopic()); err != nil {
+		return err
+	}
+	if err := keeper.CheckDeletionOn(e.meta.View()); err != nil {
+		return err
+	}
+	if _, err := e.presentDisks(ctx); err != nil {
+		return err
+	}
+	e.flushed, err = e.flushNamed(ctx, e.request.GetTopic())
+	return err
+}
+
+// presentDisks returns every disk that may hold journals, or names those that are absent.
+func (e *erasure) presentDisks(ctx context.Context) (present []metadata.Disk, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*etcdPatience)
+	defer cancel()
+	disks, err := e.meta.Disks(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var absent []string
+	peers := e.mesh.Fresh(ctx)
+	for _, id := range slices.Sorted(maps.Keys(disks)) {
+		switch disk := disks[id]; {
+		case peers[id].Pong != nil:
+			present = append(present, disk)
+		case slices.Contains(e.request.GetDestroyedDisks(), id):
+			if err := e.meta.ForgetDisk(ctx, disk); err != nil {
+				return nil, err
+			}
+			e.cfg.Logger.Warn("an operator declared a disk destroyed", "disk", id, "agent", disk.GetName())
+		default:
+			absent = append(absent, fmt.Sprintf("disk %s of agent %s", id, disk.GetName()))
+		}
+	}
+	if absent != nil {
+		return nil, apierr.New(apierr.Refused, "the key's records may be on a disk that is absent: %s; start an agent on it, "+
+			"or if it no longer exists name it with --destroyed-disk", strings.Join(absent, ", "))
+	}
+	return present, nil
+}
+
+func (e *erasure) rewriteSegments(ctx context.Context) error {
+	var mu sync.Mutex
+	done := map[int32]bool{}
+	return e.persistFor(ctx, e.flushed, func(v *metadata.View, topic *metadata.Topic) error {
+		left := lanesOf(topic, e.flushed.Partitions(), func(p int32) bool { return !done[p] })
+		if len(left) == 0 {
+			return nil
+		}
+		return cmp.Or(eachOwner(v, left, func(disk string) error {
+			erased := &peerpb.KeyErased{}
+			err := e.mesh.Call(ctx, disk, peer.EraseKey, &peerpb.EraseKey{TopicId: topic.GetId(), Key: e.request.GetKey()}, erased)
+			if err != nil {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			e.report.Records += erased.GetRecords()
+			e.report.SegmentsRewritten += erased.GetSegments()
+			for _, p := range erased.GetPartitions() {
+				done[p] = true
+			}
+			return nil
+		}), again("partitions of topic %q keep changing hands", topic.GetName()))
+	})
+}
+
+// retirePacks turns the packs that may hold the key into garbage. Other topics share them, so those are archived too.
+func (e *erasure) retirePacks(ctx context.Context) error {
+	var failure error
+	return e.persistFor(ctx, e.flushed, func(v *metadata.View, _ *metadata.Topic) error {
+		pack := packOf(v, e.flushed)
+		if pack == "" {
+			return nil
+		}
+		// A failure counts only if a pack is left, since it may concern none of them.
+		if failure != nil && !apierr.Transient(failure) {
+			return failure
+		}
+		everywhere := func(kind peer.Kind, request proto.Message) error {
+			return eachOwner(v, openLanes(v), func(disk string) error { return e.mesh.Call(ctx, disk, kind, request, &peerpb.Empty{}) })
+		}
+		failure = cmp.Or(everywhere(peer.ArchiveNow, &peerpb.ArchiveNow{}), everywhere(peer.Sweep, &peerpb.Empty{}))
+		return again("%s is still in use: %v", pack, cmp.Or(failure, errors.New("its partitions are not all archived (see: silt cluster status)")))
+	})
+}
+
+// packOf returns the name of a pack that has offsets which a topic had flushed, or "".
+func packOf(v *metadata.View, flushed *metadata.Topic) string {
+	for name, pack := range v.Packs {
+		for _, ranges := range pack.GetTopics() {
+			for i, p := range ranges.GetPartitions() {
+				if ranges.GetTopicId() == flushed.GetId() && p < flushed.Partitions() && ranges.GetStarts()[i] < flushed.Flushed(p) {
+					return name
+				}
+			}
+		}
+	}
+	return ""
+}
+
+func openLanes(v *metadata.View) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(v.Lanes)), func(id string) bool { return v.Lanes[id].Closed() })
+}
+
+// renewJournals has every lane move to a new journal, also those that have handed the topic's
+// partitions on. Disks then delete the old ones as they do after any repair.
+func (e *erasure) renewJournals(ctx context.Context) error {
+	var group errgroup.Group
+	for _, id := range openLanes(e.meta.View()) {
+		group.Go(func() error {
+			return e.persistFor(ctx, e.flushed, func(v *metadata.View, _ *metadata.Topic) error {
+				if v.Lanes[id].Closed() {
+					return nil
+				}
+				return eachOwner(v, []string{id}, func(disk string) error {
+					return e.mesh.Call(ctx, disk, peer.Renew, &peerpb.Renew{Lane: id}, &peerpb.Empty{})
+				})
+			})
+		})
+	}
+	return group.Wait()
+}
+
+func (e *erasure) purge(ctx context.Context) error {
+	kept, err := e.askKeeper(ctx, e.flushed, true)
+	e.report.ObjectsDeleted = kept.GetObjectsDeleted()
+	return err
+}
+
+// scrub lists the disks again: one that joined meanwhile may have been given an old journal.
+func (e *erasure) scrub(ctx context.Context) error {
+	return e.persistFor(ctx, e.flushed, func(*metadata.View, *metadata.Topic) error {
+		disks, err := e.presentDisks(ctx)
+		if err != nil {
+			return err
+		}
+		var group errgroup.Group
+		e.report.Agents = nil
+		for _, disk := range disks {
+			e.report.Agents = append(e.report.Agents, disk.GetName())
+			group.Go(func() error {
+				if err := e.mesh.Call(ctx, disk.GetDiskId(), peer.Scrub, &peerpb.Empty{}, &peerpb.Empty{}); err != nil {
+					return fmt.Errorf("disk %s of agent %s may still hold the key's records: %w", disk.GetDiskId(), disk.GetName(), err)
+				}
+				return nil
+			})
+		}
+		slices.Sort(e.report.Agents)
+		return group.Wait()
+	})
+}
+
+func (c *Core) serveRenew(ctx context.Context, request *peerpb.Renew) (*peerpb.Empty, error) {
+	l := c.lanes.lane(request.GetLane())
+	if l == nil {
+		return nil, c.notRunning(request.GetLane())
+	}
+	ctx, cancel := context.WithTimeout(ctx, operatorPatience)
+	defer cancel()
+	return &peerpb.Empty{}, l.Renew(ctx)
+}
+
+// serveScrub deletes the journals that etcd shows to be replaced, and empties the caches.
+func (c *Core) serveScrub(ctx context.Context, _ *peerpb.Empty) (*peerpb.Empty, error) {
+	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
+	defer cancel()
+	v, err := c.meta.Sync(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.disk.Scrub(ctx, v.Lanes); err != nil {
+		return nil, err
+	}
+	c.cold.Forget()
+	return &peerpb.Empty{}, c.mirror.forget(ctx)
+}
+
+// forget empties the cache, once the fetches under way have ended.
+func (m *mirror) forget(ctx context.Context) error {
+	m.mu.Lock()
+	tails := slices.Collect(maps.Values(m.tails))
+	m.mu.Unlock()
+	for _, t := range tails {
+		if err := t.fetching.Enter(ctx); err != nil {
+			return err
+		}
+		t.fetching.Leave()
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	clear(m.batches)
+	m.arrival, m.bytes = nil, 0
+	return nil
+}
+
+// enrolDisk lists the disk for erasures, before it can take a journal.
+func (c *Core) enrolDisk(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
+	defer cancel()
+	return c.meta.EnrolDisk(ctx, c.self)
+}
+
+// releaseDisk spares later erasures the wait for a disk that holds no journal. The agent must take no more.
+func (c *Core) releaseDisk() {
+	ctx, cancel := context.WithTimeout(context.Background(), lookupPatience)
+	defer cancel()
+	if c.disk.Scrub(ctx, c.meta.View().Lanes) != nil || !c.disk.Empty() {
+		return
+	}
+	// After a failure it stays listed, which is safe.
+	if disks, err := c.meta.Disks(ctx); err == nil && disks[c.disk.ID()].GetIncarnation() == c.self.GetIncarnation() {
+		_ = c.meta.ForgetDisk(ctx, disks[c.disk.ID()])
+	}
+}
