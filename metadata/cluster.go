@@ -23,6 +23,7 @@ func (s *Store) CreateCluster(ctx context.Context, cluster *storedpb.Cluster) (*
 		if v.Cluster == nil {
 			t.unchanged(v, clusterKey)
 			t.put(clusterKey, cluster)
+			return s.refuseDuringRestore(ctx, t)
 		}
 		return nil
 	})
