@@ -206,9 +206,9 @@ func TestNoWantStarves(t *testing.T) {
 		w.add(2, 0, w.record(10))
 		w.flush()
 		var order []int
-		w.drain(w.newReader(0), w.fromStart(3), 1, func(p int, _ batch.Record) { order = append(order, p) })
+		failed := w.drain(w.newReader(0), w.fromStart(3), 1, func(p int, _ batch.Record) { order = append(order, p) })
 		if len(order) != 6*maxTurnSegments+1 || slices.Index(order, 2) != 1 || slices.Index(order, 1) != maxTurnSegments+1 {
-			t.Errorf("the partitions were served in the order %v", order)
+			t.Errorf("of %d records, partition 1's first came at %d and partition 2's at %d: %v", len(order), slices.Index(order, 1), slices.Index(order, 2), failed)
 		}
 	})
 }
@@ -325,7 +325,13 @@ func TestACrowdReadsSegmentsWithinASmallCache(t *testing.T) {
 func TestForgetKeepsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t)
-		w.archive(0, 20, 10, 100)
+		refs, _ := w.archive(0, 20, 10, 100)
+		w.setFault(func(_ context.Context, g get, _ []byte) error {
+			if g.name == refs[5].Name {
+				time.Sleep(10 * latency)
+			}
+			return nil
+		})
 		r := w.newReader(0)
 		next := r.Read(t.Context(), w.fromStart(1), 1)[0].Next
 		r.Read(t.Context(), []Want{w.want(0, next)}, 1)

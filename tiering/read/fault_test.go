@@ -174,7 +174,7 @@ func TestObjectsThatContradictTheMetadata(t *testing.T) {
 			"no index has any": w.packs[1], "no object": nil, "pack that was committed": &swapped, "can't have an index": &absurd,
 		} {
 			extents := []segment.Extent{{End: 1, Bytes: 10, Pack: pack}}
-			requireError(t, r.Read(t.Context(), []Want{{partition(0), 0, extents}}, 1)[0].Err, apierr.Damaged, says)
+			requireError(t, r.Read(t.Context(), []Want{{Partition: partition(0), Offset: 0, Extents: extents}}, 1)[0].Err, apierr.Damaged, says)
 			_, _, err := r.SeekTime(t.Context(), partition(0), extents, 0, 0)
 			requireError(t, err, apierr.Damaged, says)
 		}

@@ -75,8 +75,8 @@ type Reader struct {
 }
 
 // New returns a Reader of the objects that clusterID, or a cluster that it was restored from,
-// wrote. What it caches and has in flight stays within cacheBytes, except that a single batch or
-// row group larger than that is fetched on its own.
+// wrote. What it caches and has in flight stays within cacheBytes, except that a single batch,
+// row group, footer or manifest larger than that is fetched on its own.
 func New(store bucket.Store, clusterID string, cacheBytes int64, ancestors ...string) *Reader {
 	if cacheBytes <= 0 {
 		cacheBytes = DefaultCacheBytes

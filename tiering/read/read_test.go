@@ -126,11 +126,11 @@ func TestMissingExtentIsNotSkipped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := filled(t, 3, 1, 1, 10)
 		r, e := w.newReader(0), w.extents[0]
-		if result := r.Read(t.Context(), []Want{{partition(0), 0, []segment.Extent{e[0], e[2]}}}, mib)[0]; result.Next != 1 || result.Err != nil {
+		if result := r.Read(t.Context(), []Want{{Partition: partition(0), Offset: 0, Extents: []segment.Extent{e[0], e[2]}}}, mib)[0]; result.Next != 1 || result.Err != nil {
 			t.Errorf("before the missing extent: %+v", result)
 		}
 		for _, extents := range [][]segment.Extent{nil, e[:1], e[2:]} {
-			if result := r.Read(t.Context(), []Want{{partition(0), 1, extents}}, mib)[0]; result.Next != 1 || apierr.CodeOf(result.Err) != apierr.Invalid {
+			if result := r.Read(t.Context(), []Want{{Partition: partition(0), Offset: 1, Extents: extents}}, mib)[0]; result.Next != 1 || apierr.CodeOf(result.Err) != apierr.Invalid {
 				t.Errorf("at the missing extent: %+v", result)
 			}
 		}

@@ -122,7 +122,7 @@ func (w *world) flush() {
 	ref := pack.Ref(name)
 	w.packs, w.pending = append(w.packs, &ref), nil
 	for _, extents := range w.extents {
-		if e := &extents[len(extents)-1]; e.Pack == nil {
+		if e := &extents[len(extents)-1]; e.Object() == "" {
 			e.Pack = &ref
 		}
 	}
@@ -169,8 +169,11 @@ func (w *world) ReadAt(ctx context.Context, name string, p []byte, offset int64)
 func (w *world) checkBound(c *cache, getBytes int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	held := c.inFlight
+	held, largest := c.inFlight, int64(0)
 	for k, e := range c.entries {
+		if e.flight != nil && e.limit == e.first+1 && e.bytes == c.inFlight {
+			largest = e.bytes
+		}
 		if k.part == e.first && e.flight == nil {
 			held += int64(cap(e.data))
 			for _, b := range e.batches {
@@ -181,7 +184,8 @@ func (w *world) checkBound(c *cache, getBytes int64) {
 			}
 		}
 	}
-	if c.inFlight < getBytes || held > c.maxBytes && getBytes < c.maxBytes {
+	// A single part may outgrow the cache once it is parsed, and must then be all that is held.
+	if c.inFlight < getBytes || held > max(c.maxBytes, largest) && getBytes < c.maxBytes {
 		w.t.Errorf("a GET of %d bytes began with %d held and %d reserved, in a cache of %d", getBytes, held, c.inFlight, c.maxBytes)
 	}
 }
@@ -207,7 +211,7 @@ func (w *world) want(p int, offset int64) Want {
 	for len(extents) > 0 && extents[0].End <= offset {
 		extents = extents[1:]
 	}
-	return Want{partition(p), offset, extents}
+	return Want{Partition: partition(p), Offset: offset, Extents: extents}
 }
 
 func upTo(n int) []int {
