@@ -40,6 +40,9 @@ type layout struct {
 	replicas, agents, zones, partitions int
 	flushInterval                       time.Duration
 	flushBytes, budget, memory          int64
+	// These three default to the agent's own, under which a short story archives and deletes nothing.
+	archiveAfter, grace time.Duration
+	segmentBytes        int64
 	// The most that a sync, and a message, takes; and that a clock is off.
 	syncTime, delay, skew time.Duration
 }
@@ -77,6 +80,7 @@ type cluster struct {
 	machines []*machine
 	cuts     map[[2]string]int
 	trap     *trap
+	meddler  meddler
 	log      bytes.Buffer
 }
 
@@ -105,6 +109,7 @@ func simulate(t *testing.T, l layout, story func(*cluster)) {
 		c.found()
 		story(c)
 		c.audit()
+		c.auditBucket()
 	})
 }
 
@@ -121,6 +126,10 @@ func (c *cluster) found() {
 		c.add()
 	}
 	c.awaitWhole()
+	c.createTopic()
+}
+
+func (c *cluster) createTopic() {
 	partitions := int32(c.partitions)
 	created, err := c.anyCore().CreateTopic(c.life, &siltv1.CreateTopicRequest{Topic: topicName, Settings: &siltv1.TopicSettings{Partitions: &partitions}})
 	c.must(err)

@@ -3,7 +3,6 @@ package sim
 import (
 	"context"
 	"errors"
-	"io"
 	"strings"
 	"syscall"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/silt/silt/internal/await"
 	"github.com/silt/silt/internal/disk"
 	"github.com/silt/silt/metadata/kv"
-	"github.com/silt/silt/tiering/bucket"
 )
 
 // trouble is a fault between a machine and etcd or the bucket.
@@ -24,6 +22,7 @@ const (
 	bucketDown    trouble = "the bucket is silent"
 	bucketFlaky   trouble = "the bucket drops replies and takes writes late"
 	bucketRefuses trouble = "the bucket refuses PUTs"
+	bucketHangs   trouble = "the bucket takes PUTs and never answers"
 )
 
 const (
@@ -123,7 +122,8 @@ func (l etcdLink) Txn(ctx context.Context, conditions []kv.Condition, ops []kv.O
 	var revision int64
 	err := l.p.write(ctx, "a transaction", etcdDown, etcdFlaky, func() (err error) {
 		ok, revision, err = l.Memory.Txn(l.p.c.life, conditions, ops)
-		if ok && len(ops) == 2 { // a claim, a switch, a move or a close, each with the head key
+		// A claim, a switch, a move or a close, each with the head key.
+		if ok && len(ops) == 2 && (strings.Contains(ops[0].Key, "/lanes/") || strings.Contains(ops[0].Key, "/topics/")) {
 			l.p.c.stirred.Notify()
 		}
 		return err
@@ -169,37 +169,6 @@ func (l etcdLink) Revoke(ctx context.Context, lease kv.Lease) error {
 
 func (l etcdLink) Compact(ctx context.Context, revision int64) error {
 	return l.p.call(ctx, etcdDown, func() error { return l.Memory.Compact(l.p.life, revision) })
-}
-
-// bucketLink is one process's connection to the bucket.
-type bucketLink struct {
-	*bucket.Memory
-	p *process
-}
-
-func (l bucketLink) Put(ctx context.Context, name string, body io.ReaderAt, size int64) error {
-	if l.p.has(bucketRefuses) {
-		return errors.New("put " + l.URL(name) + ": 503 Slow Down")
-	}
-	ctx, cancel := context.WithTimeout(ctx, bucketTimeout)
-	defer cancel()
-	return l.p.write(ctx, "an upload", bucketDown, bucketFlaky, func() error { return l.Memory.Put(l.p.c.life, name, body, size) })
-}
-
-func (l bucketLink) ReadAt(ctx context.Context, name string, p []byte, off int64) error {
-	ctx, cancel := context.WithTimeout(ctx, bucketTimeout)
-	defer cancel()
-	return l.p.call(ctx, bucketDown, func() error { return l.Memory.ReadAt(l.p.life, name, p, off) })
-}
-
-func (l bucketLink) Get(ctx context.Context, name string, maxBytes int64) (data []byte, err error) {
-	ctx, cancel := context.WithTimeout(ctx, bucketTimeout)
-	defer cancel()
-	err = l.p.call(ctx, bucketDown, func() (err error) {
-		data, err = l.Memory.Get(l.p.life, name, maxBytes)
-		return err
-	})
-	return data, err
 }
 
 // watchedDir makes a step of each change to a folder, and notes a failed sync.

@@ -113,6 +113,7 @@ func (p *process) config() core.Config {
 	return core.Config{
 		Name: p.name, Zone: p.zone, Address: p.name, Replicas: c.replicas,
 		FlushInterval: c.flushInterval, FlushBytes: c.flushBytes, JournalBudget: c.budget, MemoryBytes: c.memory,
+		ArchiveAfter: c.archiveAfter, DeleteGrace: c.grace, SegmentBytes: c.segmentBytes,
 		Disk: watchedDir{p.disk, p}, KV: etcdLink{c.etcd, p}, EtcdPrefix: etcdPrefix, CompactEtcd: true, Bucket: bucketLink{c.bucket, p},
 		Dial: p.dial, Now: func() time.Time { return time.Now().Add(p.skew) },
 		Logger: slog.New(untilDeath{slog.NewTextHandler(c, &slog.HandlerOptions{Level: slog.LevelDebug, ReplaceAttr: untimed}), p}).With("agent", p.name),

@@ -86,6 +86,7 @@ func (r *reader) take(chunk *siltv1.Chunk) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	p, ledger := chunk.GetPartition(), r.c.ledger
+	from := r.next[p]
 	moveTo := func(offset int64) {
 		if offset > r.next[p] {
 			ledger.pass(p, offsets{r.next[p], offset})
@@ -98,9 +99,12 @@ func (r *reader) take(chunk *siltv1.Chunk) error {
 		b, rest, err := batch.Cut(data)
 		if err == nil {
 			err = r.decoder.Each(b, func(record batch.Record) bool {
-				moveTo(record.Offset)
-				r.logs[p][record.Offset], r.next[p] = idOf(record.Value), record.Offset+1
 				ledger.witness("a reader", idOf(record.Value), p, record.Offset)
+				// Segments don't keep the bounds of batches, so the one that holds the reader's offset may begin earlier.
+				if record.Offset >= from || b.EndOffset() <= from {
+					moveTo(record.Offset)
+					r.logs[p][record.Offset], r.next[p] = idOf(record.Value), record.Offset+1
+				}
 				return true
 			})
 		}

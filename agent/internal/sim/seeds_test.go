@@ -13,8 +13,9 @@ var (
 	seedCount = flag.Uint64("seeds", defaultSeeds, "how many seeds the simulation runs")
 )
 
-// Every so many seeds, one loses more disks than the design allows for.
-const beyondEvery = 8
+// Every so many seeds, one loses more disks than the design allows for, and another goes on until
+// all is archived and collected.
+const beyondEvery, settleEvery = 8, 8
 
 func TestSeeds(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
@@ -32,6 +33,10 @@ func TestSeeds(t *testing.T) {
 				}
 				s.awaitWhole()
 				clients.finish()
+				if seed%settleEvery == 1 {
+					c.awaitArchived()
+					c.awaitCollected()
+				}
 			})
 			if t.Failed() {
 				t.Logf("run it again with: go test ./agent/internal/sim -run Seeds -first %d -seeds 1 -count 50", seed)
@@ -50,5 +55,8 @@ func drawLayout(seed uint64, r *rand.Rand) layout {
 		skew:     oneOf(r, 0, time.Second, time.Hour),
 	}
 	l.agents = l.replicas + oneOf(r, 0, 0, 1)
+	l.archiveAfter, l.grace = oneOf(r, 500*time.Millisecond, 2*time.Second, 4*time.Second), oneOf(r, 2*time.Second, 4*time.Second)
+	// Segments of the first size are too large to merge, so manifests come soon.
+	l.segmentBytes = oneOf[int64](r, 4<<10, 12<<10, 0)
 	return l
 }

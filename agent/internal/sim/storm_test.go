@@ -256,7 +256,7 @@ func (s *storm) thinQuorum(*machine) {
 }
 
 func (s *storm) outage(m *machine) {
-	s.until(s.afflict(oneOf(s.plan, etcdDown, etcdDown, watchSilent, bucketDown, bucketRefuses), oneOf(s.plan, s.some(m), s.all())...))
+	s.until(s.afflict(oneOf(s.plan, etcdDown, etcdDown, watchSilent, bucketDown, bucketRefuses, bucketHangs), oneOf(s.plan, s.some(m), s.all())...))
 }
 
 func (s *storm) flakiness(*machine) {
