@@ -137,7 +137,8 @@ func (s *supervisor) run() {
 
 func (s *supervisor) review(v *metadata.View, peers map[string]mesh.Peer, now time.Time) {
 	self := s.core.self.GetDiskId()
-	able := serving(peers[self]) && count(peers, usable) >= v.Cluster.Quorum()
+	// The others take every lane from an agent that isn't registered.
+	able := serving(peers[self]) && peers[self].Unlisted.IsZero() && count(peers, usable) >= v.Cluster.Quorum()
 	// Lanes that wait for lost disks don't stop an agent from having one that works.
 	needed := !slices.ContainsFunc(peers[self].Pong.GetLanes(), func(l *siltv1.LaneStatus) bool { return len(l.GetWaitingFor()) == 0 })
 	suspects := map[string]int64{}

@@ -202,6 +202,24 @@ func TestPartedAgentsDoNotFightOverLanes(t *testing.T) {
 	}
 }
 
+// Until it has registered again, the others would take each lane that it made.
+func TestAnAgentThatRegainsEtcdMakesOneLaneAtMost(t *testing.T) {
+	for step := range 4 {
+		t.Run(fmt.Sprint(step), func(t *testing.T) {
+			simulate(t, layout{}, func(c *cluster) {
+				heal := c.afflict(etcdDown, c.ownerOf(0))
+				time.Sleep(17*time.Second + time.Duration(step)*800*time.Millisecond)
+				heal()
+				time.Sleep(3 * time.Second)
+				c.awaitWhole()
+				if lanes := len(c.meta.View().Lanes); lanes > 4 {
+					c.t.Errorf("3 agents have made %d lanes", lanes)
+				}
+			})
+		})
+	}
+}
+
 func (c *cluster) requireFewLanes() {
 	if c.t.Helper(); len(c.meta.View().Lanes) > 4*len(c.all())+4 {
 		c.t.Fatalf("%d agents have made %d lanes", len(c.all()), len(c.meta.View().Lanes))

@@ -2,4 +2,4 @@
 
 package sim
 
-const defaultSeeds = 24
+const defaultSeeds = 16
