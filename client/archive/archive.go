@@ -90,7 +90,7 @@ func (b *Bucket) Refresh(ctx context.Context) error {
 	}
 }
 
-// newer returns a topic as of a later snapshot than the one that it came from, or nil. Objects
+// newer returns a topic as of a later snapshot than the one that it came from, if there is one. Objects
 // are deleted some time after they are replaced, so a long read can outlive its snapshot.
 func (b *Bucket) newer(ctx context.Context, t topic) (topic, bool) {
 	if b.snapshot.Load().View.Revision == t.revision && b.Refresh(ctx) != nil {
@@ -98,7 +98,7 @@ func (b *Bucket) newer(ctx context.Context, t topic) (topic, bool) {
 	}
 	view := b.snapshot.Load().View
 	if later := view.Topics[t.GetId()]; later != nil && view.Revision > t.revision {
-		return topic{later, view.Revision}, true
+		return topic{later, view.Revision, t.liveStarts}, true
 	}
 	return t, false
 }
@@ -107,7 +107,12 @@ func (b *Bucket) newer(ctx context.Context, t topic) (topic, bool) {
 type topic struct {
 	*metadata.Topic
 	revision int64
+	// liveStarts holds the starts that the cluster has told, which may have moved since.
+	liveStarts map[int32]int64
 }
+
+// Start returns a partition's first offset that is not known to be removed.
+func (t topic) Start(p int32) int64 { return max(t.Topic.Start(p), t.liveStarts[p]) }
 
 func (t topic) partition(p int32) segment.Partition {
 	return segment.Partition{Topic: t.GetId(), Index: p}
@@ -120,7 +125,7 @@ func (b *Bucket) topic(name string) (topic, error) {
 		return topic{}, public(apierr.New(apierr.TopicNotFound, "the snapshot of %s has no topic %q; if it is newer than that, run: silt archive flush %s",
 			s.Time.UTC().Format(time.RFC3339), name, name))
 	}
-	return topic{t, s.View.Revision}, nil
+	return topic{Topic: t, revision: s.View.Revision}, nil
 }
 
 // Topics returns the names of the topics, in order.

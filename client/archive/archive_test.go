@@ -18,6 +18,7 @@ import (
 	"github.com/silt/silt/agent"
 	"github.com/silt/silt/client"
 	"github.com/silt/silt/segment/batch"
+	"github.com/silt/silt/tiering/bucket"
 )
 
 func must[T any](value T, err error) T {
@@ -75,6 +76,12 @@ func (w *world) archive(n int64) {
 	ok(w.T, w.FlushArchive(w.Context(), w.topic))
 }
 
+// snapshot archives another topic, which leaves this one's packs.
+func (w *world) snapshot() {
+	must(w.CreateTopic(w.Context(), w.topic+"-bystander", client.TopicSettings{}))
+	ok(w.T, w.FlushArchive(w.Context(), w.topic+"-bystander"))
+}
+
 func (w *world) open() *Bucket {
 	b := must(Open(w.Context(), w.dir, S3Options{}))
 	w.Cleanup(b.Close)
@@ -121,7 +128,9 @@ func TestBucket(t *testing.T) {
 	defer func() { ok(t, c.Close()) }()
 	for name, test := range map[string]func(*testing.T, *world){
 		"bounds": testBounds, "through": testThrough, "recreated": testRecreated, "packs": testPacks, "arrow": testArrow,
-		"damage": testDamage, "trim": testTrim, "replaced": testReplaced, "cancel": testCancel,
+		"damage": testDamage, "trim": testTrim, "replaced": testReplaced, "cancel": testCancel, "overwritten": testRecordsAreTheCallers,
+		"stalled": testAStalledPartitionHoldsUpNoOther, "outages": testAReadOutlastsAnyNumberOfBriefOutages,
+		"trimmed-since": testThroughLeavesOutWhatWasTrimmedSinceTheSnapshot, "through-damage": testThroughHandsDamageToTheCluster,
 	} {
 		t.Run(name, func(t *testing.T) {
 			must(c.CreateTopic(t.Context(), name, client.TopicSettings{Partitions: 2}))
@@ -205,6 +214,58 @@ func testThrough(t *testing.T, w *world) {
 	requirePrints(t, got, "map[0:[[0 32]] 1:[[0 32]]]")
 }
 
+func testThroughLeavesOutWhatWasTrimmedSinceTheSnapshot(t *testing.T, w *world) {
+	w.archive(20)
+	b := w.open()
+	w.write(10)
+	must(w.TrimTopic(t.Context(), client.Topic{Name: w.topic}, at(0, 12), at(1, 25)))
+	for _, from := range []client.ReadOption{client.FromStart(), client.From(time.UnixMilli(3))} {
+		requirePrints(t, must(w.runs(b.ReadThrough(t.Context(), w.Client, w.topic, from, client.UntilEnd()))), "map[0:[[12 30]] 1:[[25 30]]]")
+	}
+	got, err := w.runs(b.ReadThrough(t.Context(), w.Client, w.topic, client.FromOffsets(at(0, 5)), client.UntilEnd()))
+	if !errors.Is(err, client.ErrRemoved) {
+		t.Errorf("got %v", err)
+	}
+	requirePrints(t, got, "map[1:[[25 30]]]")
+}
+
+func testThroughHandsDamageToTheCluster(t *testing.T, w *world) {
+	w.archive(20)
+	w.archive(10)
+	lost := w.files(w.open(), client.Partitions(0))[1].URL
+	b := w.openHindered(t, func(_ context.Context, name string) error {
+		if strings.HasSuffix(lost, name) {
+			return bucket.ErrNotFound
+		}
+		return nil
+	})
+	got, err := w.runs(b.ReadBatches(t.Context(), w.topic))
+	if !errors.Is(err, client.ErrDamaged) || !strings.Contains(err.Error(), filepath.Base(lost)) || !strings.Contains(err.Error(), "20 to 29") {
+		t.Errorf("got %v", err)
+	}
+	requirePrints(t, got, "map[0:[[0 20]] 1:[[0 30]]]")
+	requirePrints(t, must(w.runs(b.ReadThrough(t.Context(), w.Client, w.topic, client.UntilEnd()))), "map[0:[[0 30]] 1:[[0 30]]]")
+}
+
+func testRecordsAreTheCallers(t *testing.T, w *world) {
+	w.archive(20)
+	w.write(10)
+	ok(t, w.FlushCluster(t.Context()))
+	w.snapshot()
+	b := w.open()
+	for range 2 {
+		got := must(w.runs(func(yield func([]client.Record, error) bool) {
+			for record, err := range b.Read(t.Context(), w.topic) {
+				if !yield([]client.Record{record}, err) {
+					return
+				}
+				clear(record.Value[:cap(record.Value)])
+			}
+		}))
+		requirePrints(t, got, "map[0:[[0 30]] 1:[[0 30]]]")
+	}
+}
+
 func testRecreated(t *testing.T, w *world) {
 	w.archive(20)
 	b := w.open()
@@ -219,9 +280,7 @@ func testPacks(t *testing.T, w *world) {
 	w.archive(20)
 	w.write(10)
 	ok(t, w.FlushCluster(t.Context()))
-	// Archiving another topic takes a snapshot, and leaves this one's packs.
-	must(w.CreateTopic(t.Context(), "bystander", client.TopicSettings{}))
-	ok(t, w.FlushArchive(t.Context(), "bystander"))
+	w.snapshot()
 	b := w.open()
 	p := must(b.DescribeTopic(w.topic)).Partitions[0]
 	requirePrints(t, []int64{p.Archived, p.Flushed}, "[20 30]")

@@ -55,9 +55,9 @@ func (b *Bucket) locate(ctx context.Context, t topic, p int32, bound selection.B
 	if bound.Time != nil {
 		// Records have whole milliseconds, so a time between two belongs with the later.
 		at := bound.Time.AsTime().Add(time.Millisecond - 1).UnixMilli()
-		err = b.insist(ctx, t, func(t topic) (err error) {
+		err = b.insist(ctx, t, func(t topic) (_ bool, err error) {
 			offset, placed, err = b.reader.SeekTime(ctx, t.partition(p), t.Extents(p, t.Start(p)), t.Start(p), at)
-			return err
+			return false, err
 		})
 	}
 	if !placed || offset >= end {
@@ -72,10 +72,13 @@ const (
 )
 
 // insist repeats work while the bucket's failure may pass, and with a later snapshot if there is
-// one in which the damaged or missing object may have been replaced.
-func (b *Bucket) insist(ctx context.Context, t topic, work func(topic) error) error {
+// one in which the damaged or missing object may have been replaced. Progress renews its patience.
+func (b *Bucket) insist(ctx context.Context, t topic, work func(topic) (progressed bool, err error)) error {
 	for attempts := 1; ; {
-		err := work(t)
+		progressed, err := work(t)
+		if progressed {
+			attempts = 1
+		}
 		switch {
 		case err == nil || ctx.Err() != nil:
 			return err

@@ -71,6 +71,10 @@ func (b *Bucket) ReadThrough(ctx context.Context, c *client.Client, topic string
 		if err == nil {
 			err = public(o.Check(topic, live.Partitions))
 		}
+		var starts []client.Position
+		if err == nil {
+			starts, err = c.Seek(ctx, live, client.Partitions(o.Partitions...))
+		}
 		if err != nil {
 			yield(nil, err)
 			return
@@ -78,6 +82,10 @@ func (b *Bucket) ReadThrough(ctx context.Context, c *client.Client, topic string
 		reached := map[int32]int64{}
 		maps.Copy(reached, o.From.Offsets)
 		if t, err := b.topic(topic); err == nil && t.GetId() == live.ID {
+			t.liveStarts = map[int32]int64{}
+			for _, start := range starts {
+				t.liveStarts[start.Partition] = start.Offset
+			}
 			partitions := slices.DeleteFunc(o.Selected(live.Partitions), func(p int32) bool { return p >= t.Partitions() })
 			for d := range b.scan(ctx, t, partitions, &o) {
 				if d.placed {
@@ -163,20 +171,20 @@ func (b *Bucket) scanPartition(ctx context.Context, t topic, p int32, o *selecti
 		next = to
 		return send(d)
 	}
-	err = b.insist(ctx, t, func(t topic) error {
+	err = b.insist(ctx, t, func(t topic) (progressed bool, _ error) {
 		if next < t.Start(p) {
-			return apierr.Overtaken(t.GetName(), p, next, t.Start(p))
+			return false, apierr.Overtaken(t.GetName(), p, next, t.Start(p))
 		}
 		want := read.Want{Partition: t.partition(p), Offset: next, Extents: t.Extents(p, next), Key: o.Key}
 		for rows, err := range b.reader.Scan(ctx, want, s.end) {
 			if err != nil {
-				return fmt.Errorf("reading topic %q, partition %d, at offset %d: %w", t.GetName(), p, next, err)
+				return next > want.Offset, fmt.Errorf("reading topic %q, partition %d, at offset %d: %w", t.GetName(), p, next, err)
 			}
 			if len(rows) > 0 && !advance(recordsOf(t.GetName(), p, rows), rows[len(rows)-1].Offset+1) {
-				return ctx.Err()
+				return true, ctx.Err()
 			}
 		}
-		return nil
+		return true, nil
 	})
 	if err != nil {
 		return err
