@@ -67,30 +67,6 @@ func (c *census) take(ctx context.Context) error {
 	return nil
 }
 
-// awaitCollection waits until the only packs left can be those that hold the lanes' checkpoints.
-func (c *census) awaitCollection(ctx context.Context, cluster *rig.Cluster) error {
-	return meter.Await(ctx, 2*rig.Patience, "the archived packs to be deleted", func(ctx context.Context) error {
-		if err := errors.Join(meter.Sleep(ctx, time.Second), c.take(ctx)); err != nil {
-			return err
-		}
-		status, err := cluster.Status(ctx)
-		if err != nil {
-			return err
-		}
-		var packs []string
-		for name := range c.present {
-			if strings.HasPrefix(name, "packs/") {
-				packs = append(packs, name)
-			}
-		}
-		// A closed lane is not in the status, and every agent may have had one.
-		if lanes := len(status.GetLanes()) + len(cluster.Agents); len(packs) > lanes {
-			return fmt.Errorf("%d packs are left for at most %d lanes, such as %s", len(packs), lanes, packs[0])
-		}
-		return nil
-	})
-}
-
 func (cs *clients) archive(ctx context.Context) error {
 	c, err := cs.dial(ctx)
 	if err != nil {

@@ -173,7 +173,8 @@ func (t *trial) recover(ctx context.Context) error {
 	return nil
 }
 
-// audit reads everything again: from the agents as they are, through blank ones, and with none.
+// audit reads everything again: from the agents as they are, through blank ones, and with none
+// once all that the faults left in the bucket has been collected.
 func (t *trial) audit(ctx context.Context) error {
 	cluster := t.injector.cluster
 	for _, stage := range []func() error{
@@ -184,7 +185,11 @@ func (t *trial) audit(ctx context.Context) error {
 		func() error { return cluster.ReplaceAll(ctx) },
 		func() error { return t.clients.readAll(ctx, "a reader of blank agents") },
 		func() error { return t.clients.archive(ctx) },
-		func() error { return t.census.awaitCollection(ctx, cluster) },
+		func() error {
+			_, err := cluster.AwaitCollection(ctx)
+			return err
+		},
+		func() error { return t.census.take(ctx) },
 		func() error { return t.clients.readBucket(ctx) },
 		cluster.Crashed,
 	} {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"os/exec"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -17,7 +16,6 @@ import (
 	"github.com/silt/silt/bench/internal/meter"
 	"github.com/silt/silt/bench/internal/rig"
 	"github.com/silt/silt/client"
-	"github.com/silt/silt/tiering/snapshot"
 )
 
 // tap sees each request on its way to the bucket.
@@ -62,7 +60,7 @@ func (h *Harness) Storage(ctx context.Context, records, lone int64) error {
 				if err := s.client.FlushArchive(ctx, topic); err != nil {
 					return err
 				}
-				stored, err := s.collected(ctx)
+				stored, err := s.AwaitCollection(ctx)
 				if err != nil {
 					return err
 				}
@@ -114,45 +112,6 @@ func (h *Harness) zstdBytes(ctx context.Context, records int64) (int64, error) {
 	}
 	err = errors.Join(values.Flush(), stdin.Close(), cmd.Wait())
 	return int64(size), err
-}
-
-// collected waits until the bucket holds no pack or segment that the newest snapshot doesn't need,
-// and returns the size of all its objects.
-func (s *silt) collected(ctx context.Context) (total int64, err error) {
-	store, err := s.Store()
-	if err != nil {
-		return 0, err
-	}
-	err = meter.Await(ctx, rig.Patience, "collection", func(ctx context.Context) error {
-		if err := meter.Sleep(ctx, time.Second); err != nil {
-			return err
-		}
-		latest, err := snapshot.Latest(ctx, store)
-		if err != nil {
-			return err
-		}
-		var unneeded, segments int64
-		total = 0
-		for object, err := range store.List(ctx, "") {
-			if err != nil {
-				return err
-			}
-			if total += object.Size; strings.HasPrefix(object.Name, "segments/") {
-				segments += object.Size
-			} else if strings.HasPrefix(object.Name, "packs/") && latest.View.Packs[object.Name] == nil {
-				unneeded += object.Size
-			}
-		}
-		t := latest.View.TopicNamed(topic)
-		for p := range t.Partitions() {
-			segments -= t.Tree(p).Span().Bytes
-		}
-		if unneeded += segments; unneeded != 0 || len(latest.View.Packs) > len(latest.View.Lanes) {
-			return fmt.Errorf("%d bytes are left over, and %d packs are live", unneeded, len(latest.View.Packs))
-		}
-		return nil
-	})
-	return total, err
 }
 
 // Requests counts what a full load, until it is all in segments, and then a backfill ask of the bucket.
