@@ -16,6 +16,7 @@ const (
 	segmentsPrefix, manifestsPrefix = "segments/", "manifests/"
 	// After a search for orphans comes a rest of the grace, or this many times as long as the search took.
 	sweepRestFactor = 100
+	maxSweepRetry   = time.Hour
 )
 
 // floorOf returns the oldest snapshot that must stay: the newest that has been current for the
@@ -35,7 +36,12 @@ func sweepDue(record *storedpb.Keeper, now time.Time) bool {
 }
 
 func (k *Keeper) collectJob(epoch int64) job {
+	if err := CheckDeletionOn(k.cfg.Meta.View()); err != nil {
+		k.cfg.Logger.Warn("the bucket and etcd will grow", "reason", err)
+	}
 	var collected string
+	var failure error
+	var retry time.Time
 	return func(ctx context.Context) error {
 		record, now := k.cfg.Meta.View().Keeper, k.cfg.Now()
 		floor := floorOf(record, now, k.cfg.Grace)
@@ -51,7 +57,12 @@ func (k *Keeper) collectJob(epoch int64) job {
 		if !sweepDue(record, now) {
 			return nil
 		}
-		return k.sweepAll(ctx, epoch)
+		// A search that fails at its end has listed the whole bucket too.
+		if began := time.Now(); failure == nil || !began.Before(retry) {
+			failure = k.sweepAll(ctx, epoch)
+			retry = time.Now().Add(min(max(k.interval, sweepRestFactor*time.Since(began)), maxSweepRetry))
+		}
+		return failure
 	}
 }
 
@@ -115,7 +126,7 @@ func (k *Keeper) expire(ctx context.Context, epoch int64, v *metadata.View, olde
 	if err := k.remove(ctx, expired); err != nil {
 		return 0, err
 	}
-	err = k.withTables(ctx, epoch, func(tables *iceberg.Tables) error {
+	err = k.withTables(ctx, epoch, func(ctx context.Context, tables *iceberg.Tables) error {
 		n, err := tables.Collect(ctx, v, floor)
 		deleted += n
 		return err

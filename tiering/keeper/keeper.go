@@ -29,6 +29,8 @@ const (
 	minInterval, maxInterval = 100 * time.Millisecond, time.Minute
 	// etcdPatience bounds a change in etcd, so that its absence is reported.
 	etcdPatience = 10 * time.Second
+	// stepPatience bounds one snapshot, one call on the tables, or one batch of deletions.
+	stepPatience = 2 * time.Minute
 	// A job that fails rests twice as long each time, up to maxRest.
 	maxRest = 10 * time.Second
 )

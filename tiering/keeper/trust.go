@@ -3,7 +3,6 @@ package keeper
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/silt/silt/internal/apierr"
@@ -77,6 +76,8 @@ func (k *Keeper) license(ctx context.Context, v *metadata.View) ([]snapshot.Name
 	if err := CheckDeletionOn(v); err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, stepPatience)
+	defer cancel()
 	names, err := k.vouch(ctx)
 	if err != nil {
 		return nil, err
@@ -87,18 +88,27 @@ func (k *Keeper) license(ctx context.Context, v *metadata.View) ([]snapshot.Name
 				"nothing is deleted while it is there", k.cfg.Bucket.URL(name.String()))
 		}
 	}
-	// The older snapshots, and what they name, are all that a restore has while the newest is unreadable.
-	newest, ok := snapshot.ParseName(Newest(v).GetName())
-	if !ok {
-		return nil, errors.New("etcd names no snapshot")
-	}
-	if _, err := snapshot.Read(ctx, k.cfg.Bucket, newest); err != nil {
-		if apierr.CodeOf(err) == apierr.Damaged {
-			k.unreadable.Store(true)
+	return names, k.checkNewest(ctx)
+}
+
+// checkNewest reads the newest snapshot. While that fails, the older ones are all that a restore has.
+func (k *Keeper) checkNewest(ctx context.Context) error {
+	for {
+		newest := Newest(k.cfg.Meta.View()).GetName()
+		name, ok := snapshot.ParseName(newest)
+		if !ok {
+			return errors.New("etcd names no snapshot")
 		}
-		return nil, fmt.Errorf("check the newest snapshot: %w", err)
+		_, err := snapshot.Read(ctx, k.cfg.Bucket, name)
+		if apierr.CodeOf(err) != apierr.Damaged {
+			return err
+		}
+		// An erasure may have replaced it just now.
+		if Newest(k.cfg.Meta.View()).GetName() == newest {
+			k.unreadable.Store(true)
+			return err
+		}
 	}
-	return names, nil
 }
 
 // foreign reports whether a snapshot is not of the cluster, of its ancestors, or of a restore that one of them overtook.
@@ -110,15 +120,21 @@ func foreign(name snapshot.Name, v *metadata.View) bool {
 // remove deletes objects for as long as etcd is trusted and no restore has taken the bucket.
 func (k *Keeper) remove(ctx context.Context, names []string) error {
 	for batch := range slices.Chunk(names, deleteBatch) {
-		if _, err := k.checkMarker(ctx); err != nil {
-			return err
-		}
-		if err := context.Cause(k.cfg.Meta.Life()); err != nil {
-			return err
-		}
-		if err := k.cfg.Bucket.Delete(ctx, batch...); err != nil {
+		if err := k.removeBatch(ctx, batch); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (k *Keeper) removeBatch(ctx context.Context, names []string) error {
+	ctx, cancel := context.WithTimeout(ctx, stepPatience)
+	defer cancel()
+	if _, err := k.checkMarker(ctx); err != nil {
+		return err
+	}
+	if err := context.Cause(k.cfg.Meta.Life()); err != nil {
+		return err
+	}
+	return k.cfg.Bucket.Delete(ctx, names...)
 }

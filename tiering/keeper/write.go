@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -14,12 +13,8 @@ import (
 	"github.com/silt/silt/tiering/snapshot"
 )
 
-const (
-	// maxKept bounds the keeper's record, however long the grace.
-	maxKept = 128
-	// writePatience bounds one snapshot, and one step of a table.
-	writePatience = 2 * time.Minute
-)
+// maxKept bounds the keeper's record, however long the grace.
+const maxKept = 128
 
 // written is a snapshot that an epoch has committed, or has found to be current.
 type written struct {
@@ -84,7 +79,7 @@ func (k *Keeper) write(ctx context.Context, epoch int64, force bool) (*written, 
 		return nil, err
 	}
 	defer k.writing.Leave()
-	ctx, cancel := context.WithTimeout(ctx, writePatience)
+	ctx, cancel := context.WithTimeout(ctx, stepPatience)
 	defer cancel()
 	state, err := k.readState(ctx, epoch)
 	if err != nil {
@@ -185,21 +180,16 @@ func (k *Keeper) publish(ctx context.Context, epoch int64) (failure error) {
 
 // updateTable always takes the newest snapshot, so that no table goes back.
 func (k *Keeper) updateTable(ctx context.Context, epoch int64, topicID string) error {
-	return k.withTables(ctx, epoch, func(tables *iceberg.Tables) error {
+	return k.withTables(ctx, epoch, func(ctx context.Context, tables *iceberg.Tables) error {
 		s := k.unpublished.Load()
 		if s == nil || s.View.Topics[topicID] == nil {
 			return nil
 		}
-		ctx, cancel := context.WithTimeout(ctx, writePatience)
-		defer cancel()
-		if err := tables.Update(ctx, s.Snapshot, topicID); err != nil {
-			return fmt.Errorf("the Iceberg table of topic %q: %w", s.View.Topics[topicID].GetName(), err)
-		}
-		return nil
+		return tables.Update(ctx, s.Snapshot, topicID)
 	})
 }
 
-func (k *Keeper) withTables(ctx context.Context, epoch int64, use func(*iceberg.Tables) error) error {
+func (k *Keeper) withTables(ctx context.Context, epoch int64, use func(context.Context, *iceberg.Tables) error) error {
 	if err := k.publishing.Enter(ctx); err != nil {
 		return err
 	}
@@ -210,5 +200,7 @@ func (k *Keeper) withTables(ctx context.Context, epoch int64, use func(*iceberg.
 	if k.tablesEpoch != epoch {
 		k.tables, k.tablesEpoch = iceberg.New(k.cfg.Bucket), epoch
 	}
-	return use(k.tables)
+	ctx, cancel := context.WithTimeout(ctx, stepPatience)
+	defer cancel()
+	return use(ctx, k.tables)
 }

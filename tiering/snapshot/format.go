@@ -56,7 +56,7 @@ func Digest(image *metadata.Image) []byte {
 	return hash.Sum(nil)[:16]
 }
 
-func encode(s *Snapshot) ([]byte, error) {
+func encodeBody(s *Snapshot) ([]byte, error) {
 	header, err := storedpb.Seal(&storedpb.SnapshotHeader{
 		Time: s.Time.UnixMilli(), Revision: s.View.Revision, OffsetLimit: s.OffsetLimit, Keys: int64(len(s.Pairs)),
 	})
@@ -69,6 +69,14 @@ func encode(s *Snapshot) ([]byte, error) {
 	}
 	if len(body) > maxBytes/2 {
 		return nil, fmt.Errorf("the metadata takes %d bytes, and a snapshot holds %d", len(body), maxBytes/2)
+	}
+	return body, nil
+}
+
+func encode(s *Snapshot) ([]byte, error) {
+	body, err := encodeBody(s)
+	if err != nil {
+		return nil, err
 	}
 	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithLowerEncoderMem(true))
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"flag"
 	"hash/crc32"
 	"os"
 	"reflect"
@@ -15,14 +14,13 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/silt/silt/internal/apierr"
+	"github.com/silt/silt/internal/golden"
 	"github.com/silt/silt/internal/storedpb"
 	"github.com/silt/silt/metadata"
 	"github.com/silt/silt/metadata/kv"
 	"github.com/silt/silt/tiering"
 	"github.com/silt/silt/tiering/bucket"
 )
-
-var update = flag.Bool("update", false, "rewrite the golden file")
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -46,14 +44,10 @@ func sample(cluster *storedpb.Cluster, sequence int64) *Snapshot {
 }
 
 func TestGoldenSnapshotStillReads(t *testing.T) {
-	const golden = "testdata/v1.snapshot"
 	want := sample(&storedpb.Cluster{Id: "c"}, 1)
-	if *update {
-		if err := errors.Join(os.MkdirAll("testdata", 0o777), os.WriteFile(golden, must(encode(want)), 0o666)); err != nil {
-			t.Fatal(err)
-		}
-	}
-	for _, data := range [][]byte{must(os.ReadFile(golden)), must(encode(want))} {
+	// The compressor's output may change, so a whole snapshot is only read.
+	golden.Check(t, "v1.body", must(encodeBody(want)))
+	for _, data := range [][]byte{must(os.ReadFile("testdata/v1.snapshot")), must(encode(want))} {
 		got := must(decode(data))
 		cursors := []metadata.GroupCursors{{Group: "billing", TopicID: "t", Offsets: map[int32]int64{0: 3}}}
 		if !got.Time.Equal(want.Time) || got.OffsetLimit != want.OffsetLimit || got.View.Revision != 42 ||
@@ -115,12 +109,7 @@ func TestLatestIsTheMarkedClustersNewestOrAnError(t *testing.T) {
 }
 
 func FuzzBody(f *testing.F) {
-	s := sample(&storedpb.Cluster{Id: "c"}, 1)
-	body := appendString(nil, must(storedpb.Seal(&storedpb.SnapshotHeader{Keys: int64(len(s.Pairs))})))
-	for _, pair := range s.Pairs {
-		body = appendString(appendString(body, pair.Key), pair.Value)
-	}
-	f.Add(body)
+	f.Add(must(encodeBody(sample(&storedpb.Cluster{Id: "c"}, 1))))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		s, err := decodeBody(body)
 		if err != nil {
