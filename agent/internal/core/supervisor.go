@@ -19,7 +19,7 @@ import (
 const (
 	// heirStagger is how much later each next heir in line claims a lane.
 	heirStagger = 300 * time.Millisecond
-	// claimRest is the least time between an agent's claims of one lane.
+	// claimRest is the least time between an agent's claims of one lane, and from any lane's start to its claim of a spare.
 	claimRest     = 500 * time.Millisecond
 	claimPatience = 3 * time.Second
 	// For this long after it first suspects an owner, an agent keeps asking the others.
@@ -44,7 +44,8 @@ type supervisor struct {
 	// claims holds the epochs being claimed, and suspects those whose owners seem lost.
 	claims, suspects map[string]int64
 	// started holds the last epoch at which each lane was started here.
-	started map[string]int64
+	started     map[string]int64
+	lastStarted time.Time
 }
 
 // watch is the history of one epoch of a lane, as seen from here.
@@ -176,8 +177,10 @@ func (s *supervisor) review(v *metadata.View, peers map[string]mesh.Peer, now ti
 	}
 	s.mu.Lock()
 	s.suspects = suspects
+	// An agent that others can't reach loses each lane at once, and lanes are never deleted.
+	rested := now.Sub(s.lastStarted) >= claimRest
 	s.mu.Unlock()
-	if able && needed {
+	if able && needed && rested {
 		s.claim(spare, now)
 	}
 }
@@ -234,7 +237,7 @@ func (s *supervisor) claim(from metadata.Tenure, now time.Time) {
 			return
 		}
 		l := lane.Start(c.life, s.cfg, claimed)
-		s.lanes[from.Lane], s.started[from.Lane] = l, claimed.GetEpoch()
+		s.lanes[from.Lane], s.started[from.Lane], s.lastStarted = l, claimed.GetEpoch(), time.Now()
 		s.ending.Go(func() { <-l.Done() })
 	})
 }
