@@ -23,7 +23,7 @@ func TestAnImageHoldsNoSecretAndNothingOfMachines(t *testing.T) {
 		state, err := w.s.ReadState(w.ctx)
 		w.check(err)
 		if len(state.Pairs) != 1 || state.Pairs[0].Key != clusterKey || bytes.Contains(state.Pairs[0].Value, secret) {
-			t.Fatalf("the image holds %q", state.Pairs)
+			t.Fatalf("the image holds %v", state.Pairs)
 		}
 		w.equal(w.view().Cluster.GetPeerSecret(), secret)
 	})
