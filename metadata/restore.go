@@ -197,3 +197,13 @@ func (r *Restorer) step(ctx context.Context, plan func(*txn)) error {
 		return err
 	})
 }
+
+// refuseDuringRestore keeps t from founding a cluster on the keys of an unfinished restore.
+func (s *Store) refuseDuringRestore(ctx context.Context, t *txn) error {
+	mark, err := s.get(ctx, restoringKey)
+	if err == nil && mark.Revision != 0 {
+		return apierr.New(apierr.Refused, "etcd holds an unfinished restore; wait for it, or run it again: silt restore")
+	}
+	t.require(kv.RevisionIs, restoringKey, 0)
+	return err
+}

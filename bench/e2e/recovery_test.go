@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
@@ -153,5 +154,35 @@ func TestEraseLeavesTheKeysValuesInNoObjectAndNoJournal(t *testing.T) {
 	}
 	if got := run(t, via, "read", "bystander"); got != "segment\npack\njournal\n" {
 		t.Errorf("another topic now holds %q", got)
+	}
+}
+
+func TestALostSegmentIsNamedAndOtherPartitionsGoOn(t *testing.T) {
+	ctx, f := t.Context(), fill(t)
+	run(t, f.Agents[0], "archive", "flush", topic)
+	term := newTerminal(t, f.Cluster, rig.Location)
+	var lost struct {
+		URL        string
+		Partition  int32
+		Start, End int64
+	}
+	must(t, json.Unmarshal([]byte(splitLines(term.bash("silt archive files quakes --json"))[0]), &lost))
+	name := strings.TrimPrefix(lost.URL, rig.Location+"/")
+	store, err := f.Store()
+	must(t, err)
+	must(t, store.Delete(ctx, name))
+	must(t, f.ReplaceAll(ctx))
+
+	others := slices.DeleteFunc(f.records, func(record string) bool { return strings.HasPrefix(record, fmt.Sprintf("%05d:", lost.Partition)) })
+	for line, records := range map[string][]string{
+		"read quakes --json": others, `read quakes --json --bucket "$BUCKET"`: others, "consume quakes --json --group new": others,
+		"archive verify quakes >&2": nil, "export quakes --out all.parquet": nil,
+	} {
+		got := term.bash("status=0; { silt " + line + "; } 2>errors || status=$?; test $status = 1")
+		requireSameStored(t, line, parseStored(t, got), records)
+		complaint := term.bash("cat errors")
+		if offsets := fmt.Sprintf("%d to %d", lost.Start, lost.End-1); !strings.Contains(complaint, name) || !strings.Contains(complaint, offsets) {
+			t.Errorf("silt %s doesn't name %s and offsets %s:\n%s", line, name, offsets, complaint)
+		}
 	}
 }

@@ -25,8 +25,11 @@ type scratch struct {
 	crc uint32
 }
 
+// The page cache holds a scratch file as well as the heap would, where each byte costs two.
+const maxScratchMemory = 1 << 20
+
 func (a *Archiver) newScratch() *scratch {
-	return &scratch{dir: a.cfg.ScratchDir, limit: int(a.cfg.MemoryBytes / 8)}
+	return &scratch{dir: a.cfg.ScratchDir, limit: int(min(a.cfg.MemoryBytes/8, maxScratchMemory))}
 }
 
 func (s *scratch) size() int64 { return s.spilled + int64(len(s.buffer)) }

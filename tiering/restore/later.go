@@ -4,12 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
+	"github.com/silt/silt/internal/await"
 	"github.com/silt/silt/internal/storedpb"
 	"github.com/silt/silt/metadata"
 	"github.com/silt/silt/segment"
 	"github.com/silt/silt/tiering"
 	"github.com/silt/silt/tiering/bucket"
+)
+
+const (
+	attempts     = 4
+	firstBackoff = 50 * time.Millisecond
+	readTimeout  = 30 * time.Second
 )
 
 // later is what the bucket shows of the time after a snapshot. A pack holds only what its lane had
@@ -29,7 +37,7 @@ type packRange struct {
 	start, end, maxTime, bytes int64
 }
 
-// errDamaged marks a pack that asking again won't mend.
+// errDamaged marks a pack whose bytes came, and are wrong.
 var errDamaged = errors.New("it is damaged")
 
 func findLater(ctx context.Context, store bucket.Store, v *metadata.View) (*later, error) {
@@ -42,7 +50,7 @@ func findLater(ctx context.Context, store bucket.Store, v *metadata.View) (*late
 		if !ok || object.Name <= v.Lanes[name.Lane].GetCheckpoint().GetName() {
 			continue
 		}
-		ref, index, err := readIndex(ctx, store, object)
+		ref, index, err := insistOnIndex(ctx, store, object)
 		switch {
 		case errors.Is(err, errDamaged) || errors.Is(err, bucket.ErrNotFound):
 			l.unreadable = append(l.unreadable, fmt.Sprintf("%s: %v", object.Name, err))
@@ -58,6 +66,21 @@ func findLater(ctx context.Context, store bucket.Store, v *metadata.View) (*late
 
 func packObject(ref segment.PackRef) *storedpb.PackObject {
 	return &storedpb.PackObject{Name: ref.Name, Size: ref.Size, IndexBytes: ref.IndexBytes, IndexCrc: ref.IndexCRC}
+}
+
+// insistOnIndex also repeats after a failed checksum, since ranged GETs are not checked on the way.
+func insistOnIndex(ctx context.Context, store bucket.Store, object bucket.Object) (segment.PackRef, *segment.Index, error) {
+	for attempt := 1; ; attempt++ {
+		limited, cancel := context.WithTimeout(ctx, readTimeout)
+		ref, index, err := readIndex(limited, store, object)
+		cancel()
+		if err == nil || attempt == attempts || errors.Is(err, bucket.ErrNotFound) || errors.Is(err, bucket.ErrSetup) {
+			return ref, index, err
+		}
+		if err := await.Sleep(ctx, firstBackoff<<(attempt-1)); err != nil {
+			return ref, nil, err
+		}
+	}
 }
 
 func readIndex(ctx context.Context, store bucket.Store, object bucket.Object) (ref segment.PackRef, _ *segment.Index, _ error) {

@@ -25,7 +25,7 @@ const (
 type plan struct {
 	image  *metadata.Image
 	report *Report
-	// uploads holds packs without records, by name. Their records in etcd cover the gaps.
+	// uploads holds the report, and packs without records, by name. The packs' records in etcd cover the gaps.
 	uploads map[string][]byte
 
 	metadata.Rebuilt
@@ -76,7 +76,7 @@ func newPlan(from *snapshot.Snapshot, later *later, cluster *storedpb.Cluster, n
 		return nil, err
 	}
 	cursors, err := from.Cursors()
-	p.report.noteCursors(cursors)
+	p.report.noteCursors(v, cursors)
 	return p, err
 }
 

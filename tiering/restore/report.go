@@ -31,7 +31,13 @@ type Report struct {
 	UnreadablePacks []string `json:"unreadable_packs,omitempty"`
 	// Strangers lists the later records of partitions that the snapshot doesn't know.
 	Strangers []Stranger `json:"not_restored,omitempty"`
+	// EarlierReports locates the reports of the restores that led to the lost cluster, newest first.
+	// One that was killed late has printed nothing, and what it lost is only there.
+	EarlierReports []string `json:"earlier_reports,omitempty"`
 }
+
+// reportName is where the bucket keeps the report of the restore that made a cluster.
+func reportName(clusterID string) string { return "restores/" + clusterID + ".json" }
 
 // Topic is one restored topic.
 type Topic struct {
@@ -84,7 +90,7 @@ func (r *Report) noteStrangers(v *metadata.View, later map[segment.Partition][]p
 	}
 }
 
-func (r *Report) noteCursors(all []metadata.GroupCursors) {
+func (r *Report) noteCursors(v *metadata.View, all []metadata.GroupCursors) {
 	topics, groups := map[string]Topic{}, map[string]bool{}
 	for _, t := range r.Topics {
 		topics[t.ID] = t
@@ -94,7 +100,9 @@ func (r *Report) noteCursors(all []metadata.GroupCursors) {
 		t := topics[cursors.TopicID]
 		for _, p := range t.Partitions {
 			offset := cursors.Offsets[p.Partition]
-			if offset > p.End || slices.ContainsFunc(p.Holes, func(h Hole) bool { return h.Start < offset && offset <= h.End }) {
+			// The snapshot's end is past End if an earlier restore's gap comes last.
+			if offset > p.End && offset != v.Topics[t.ID].Flushed(p.Partition) ||
+				slices.ContainsFunc(p.Holes, func(h Hole) bool { return h.Start < offset && offset <= h.End }) {
 				r.CursorsInGap = append(r.CursorsInGap, Cursor{cursors.Group, t.Name, p.Partition, offset})
 			}
 		}
@@ -143,6 +151,7 @@ func (r *Report) String() string {
 	list("Cursors past records that are lost", cursors)
 	list("Packs that can't be read", r.UnreadablePacks)
 	list("Not restored, since the snapshot has no such partition", strangers)
+	list("That cluster came from a restore too; what was lost then is in", r.EarlierReports)
 	fmt.Fprintf(&b, "Whatever was acknowledged but not flushed is lost. New records begin at offset %d, and readers pass the gap.\n", r.Resume)
 	fmt.Fprintln(&b, "No object is deleted until you run: silt cluster allow-deletion")
 	return b.String()

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"path"
@@ -78,9 +79,15 @@ func Run(ctx context.Context, store bucket.Store, target Target, opts Options) (
 	if err != nil {
 		return nil, err
 	}
+	for _, restored := range from.View.ClusterIDs()[:len(old.GetAncestors())] {
+		p.report.EarlierReports = append(p.report.EarlierReports, store.URL(reportName(restored)))
+	}
 	if p.report.DryRun = opts.DryRun; opts.DryRun {
 		p.report.Cluster = ""
 		return p.report, nil
+	}
+	if p.uploads[reportName(id)], err = json.Marshal(p.report); err != nil {
+		return nil, err
 	}
 	return p.report, p.carryOut(ctx, store, restorer, from.Time)
 }

@@ -8,11 +8,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/apache/arrow/go/v17/parquet"
 	"github.com/apache/arrow/go/v17/parquet/file"
 
 	"github.com/silt/silt/internal/apierr"
+	"github.com/silt/silt/internal/await"
 	"github.com/silt/silt/internal/disk/faultdisk"
 	siltv1 "github.com/silt/silt/proto/silt/v1"
 	"github.com/silt/silt/segment"
@@ -276,3 +278,37 @@ func TestEraseRefusesBadInput(t *testing.T) {
 		w.verify(w.all()...)
 	})
 }
+
+func TestErasuresBesideWritesAndACrashLoseNoOtherRecord(t *testing.T) {
+	for _, crashAfter := range []time.Duration{5 * time.Millisecond, 150 * time.Millisecond, 400 * time.Millisecond} {
+		inWorld(t, func(w *world) {
+			w.network.SetDelay(2 * time.Millisecond)
+			w.writeKeyed("orders")
+			want := w.records(w.a, "orders", secretKey)
+			erased := make(chan error, 1)
+			go func() { erased <- last(w.erase()) }()
+			for began, crashed := time.Now(), false; len(erased) == 0 || !crashed; w.check(await.Sleep(w.ctx, 5*time.Millisecond)) {
+				if !crashed && time.Since(began) >= crashAfter {
+					w.kill(w.a)
+					w.check(w.start(w.a, w.etcd))
+					crashed = true
+				}
+				w.sent++
+				p, record := int32(w.sent%3), &siltv1.Record{Key: []byte("k"), Value: fmt.Append(nil, w.sent)}
+				response, err := w.c.Produce(w.ctx, &siltv1.ProduceRequest{Topic: "orders", Partition: &p, Records: []*siltv1.Record{record}})
+				w.check(err)
+				want = append(want, fmt.Sprintf("%d/%d k=%d", p, response.GetPositions()[0].GetOffset(), w.sent))
+			}
+			if err := <-erased; err != nil {
+				w.mentions(err, "absent", "agent a")
+				w.awaitHealthy(3)
+				w.check(last(w.erase()))
+			}
+			w.equal(w.copies(w.all()...), []string{})
+			slices.Sort(want)
+			w.equal(w.records(w.b, "orders", ""), want)
+		})
+	}
+}
+
+func last[T any](_ T, err error) error { return err }
