@@ -45,7 +45,7 @@ func (w *Writer) feed(ctx context.Context, t *target, m *member) {
 			m.down = err
 			// Entries that have left memory are read from the local disk. During a switch the old
 			// copy may be deleted a moment before the writer hears that it can go.
-			needed = m == t.local && (w.current == nil || w.current == t && !(w.joint && errors.Is(err, errDeleted)))
+			needed = m == t.local && (w.current == nil || w.current == t && (!w.joint || !errors.Is(err, errDeleted)))
 		})
 		if needed || apierr.CodeOf(err) == apierr.Fenced {
 			w.fail(err)

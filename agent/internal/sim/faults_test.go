@@ -139,7 +139,7 @@ type trap struct {
 func (c *cluster) step(p *process, s step) {
 	c.mu.Lock()
 	t := c.trap
-	if t == nil || p.machine.process != p || !t.matches(p.machine, s) {
+	if t == nil || p.process != p || !t.matches(p.machine, s) {
 		c.mu.Unlock()
 		return
 	}
