@@ -139,7 +139,7 @@ func (s *Store) Abandon(ctx context.Context, laneID string, journal *storedpb.Jo
 	return err
 }
 
-// RecordGaps stores the offsets of one topic that a tenure skips.
+// RecordGaps stores the offsets of one topic that a tenure skips, in place of any that it meant to skip before.
 func (s *Store) RecordGaps(ctx context.Context, tenure Tenure, gaps *storedpb.Gaps) error {
 	key := gapsKey(gaps.GetTopicId(), tenure.Lane, tenure.Epoch)
 	_, err := s.update(ctx, func(v *View, t *txn) error {
@@ -147,11 +147,15 @@ func (s *Store) RecordGaps(ctx context.Context, tenure Tenure, gaps *storedpb.Ga
 			return err
 		}
 		stored, err := s.get(ctx, key)
-		if err != nil || stored.Revision != 0 {
+		if err != nil {
 			return err
 		}
+		if earlier := (&storedpb.Gaps{}); stored.Revision != 0 && storedpb.Unseal(stored.Value, earlier) == nil &&
+			slices.Equal(earlier.GetPartitions(), gaps.GetPartitions()) && slices.Equal(earlier.GetStarts(), gaps.GetStarts()) {
+			return nil
+		}
 		t.require(kv.Exists, topicsPrefix+gaps.GetTopicId(), 0)
-		t.require(kv.RevisionIs, key, 0)
+		t.require(kv.RevisionIs, key, stored.Revision)
 		t.put(key, gaps)
 		return nil
 	})

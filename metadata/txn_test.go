@@ -253,6 +253,18 @@ func TestRegistrationOutlivesLostAndLateTransactions(t *testing.T) {
 	})
 }
 
+// An heir that tries again may have found a shorter copy.
+func TestTheGapsOfATenuresLastAttemptAreKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		narrow := gaps(w.topic)
+		narrow.Starts[0] = 5
+		w.check(w.s.RecordGaps(w.ctx, lane1, narrow))
+		w.check(w.s.RecordGaps(w.ctx, lane1, gaps(w.topic)))
+		w.equal(w.view().Topics[w.topic].Gaps[0].GetStarts(), []int64{0})
+	})
+}
+
 func TestAPackMustFollowTheLast(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t)
