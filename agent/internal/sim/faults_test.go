@@ -127,7 +127,10 @@ func (c *cluster) flipBit(m *machine, name string, offset int) {
 // step names a moment at which a fault can be aimed.
 type step string
 
-const afterAck step = "after an ack"
+const (
+	afterAck     step = "after an ack"
+	afterNewFile step = "after a new file"
+)
 
 type trap struct {
 	matches func(*machine, step) bool
@@ -182,3 +185,12 @@ func nthStep(n int, machines ...*machine) func(*machine, step) bool {
 }
 
 func anyAck(_ *machine, s step) bool { return s == afterAck }
+
+// heirBegins matches the first file that is made by the next owner of a partition's lane.
+func (c *cluster) heirBegins(partition int32) func(*machine, step) bool {
+	before := c.laneOf(partition)
+	return func(m *machine, s step) bool {
+		now := c.meta.View().Lanes[before.GetId()]
+		return s == afterNewFile && now.GetEpoch() > before.GetEpoch() && now.GetOwner().GetName() == m.name
+	}
+}

@@ -210,7 +210,7 @@ type watchedDir struct {
 
 func (d watchedDir) Create(name string) (disk.File, error) {
 	if strings.HasSuffix(name, journalSuffix) {
-		defer d.p.c.step(d.p, "after a new file")
+		defer d.p.c.step(d.p, afterNewFile)
 	}
 	f, err := d.Dir.Create(name)
 	if err != nil {

@@ -148,6 +148,24 @@ func TestPausedOwnerDoesNothingUnderItsOldEpochAndRejoins(t *testing.T) {
 	}
 }
 
+func TestFencesAloneStopAnOwnerThatStillReachesAQuorum(t *testing.T) {
+	simulate(t, layout{flushInterval: never}, func(c *cluster) {
+		owner, p := c.ownerOf(0), c.producer(0)
+		p.write(3)
+		heals := []func(){c.afflict(etcdDown, owner)}
+		// The heir has chosen its copy, and no other disk has heard of its new journal.
+		if !c.ambush(c.heirBegins(0), func(heir *machine) { heals = append(heals, c.isolate(heir)) })(patience) {
+			c.t.Fatal("no heir came")
+		}
+		p.requireNoAck(500*time.Millisecond, owner)
+		for _, heal := range heals {
+			heal()
+		}
+		p.drain()
+		c.awaitWhole()
+	})
+}
+
 func TestRacingHeirsLoseNothingWhereverOneDies(t *testing.T) {
 	for n := range 16 {
 		t.Run(fmt.Sprint("step ", n), func(t *testing.T) {

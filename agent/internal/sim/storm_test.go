@@ -227,10 +227,17 @@ func (s *storm) resets(m *machine) {
 func (s *storm) freeze(m *machine) { s.until(s.pause(m)) }
 
 // loneOwner has an owner deposed that still reaches its journal's disks, and can't hear of it from etcd.
+// Its heir is held up once it has chosen a copy, so that for a moment only the fences stop the owner.
 func (s *storm) loneOwner(*machine) {
-	if owner := s.ownerOf(0); owner != nil && len(s.all()) > 1 {
-		s.until(s.afflict(etcdDown, owner))
-		time.Sleep(11 * time.Second)
+	owner := s.ownerOf(0)
+	if owner == nil || len(s.all()) == 1 {
+		return
+	}
+	s.until(s.afflict(etcdDown, owner))
+	var heal func()
+	if s.ambush(s.heirBegins(0), func(heir *machine) { heal = s.isolate(heir) })(12 * time.Second) {
+		time.Sleep(800 * time.Millisecond)
+		heal()
 	}
 }
 
