@@ -137,6 +137,7 @@ func (c *diskCopy) write(frames []Frame) error {
 	if s.used.Load()+size > s.budget+MaxPayloadBytes {
 		return s.wrote(fmt.Errorf("its journals are over --journal-budget (%d bytes)", s.budget))
 	}
+	defer s.end(s.begin())
 	f := c.last()
 	var err error
 	if f == nil || frames[0].Kind() == Checkpoint && f.first != frames[0].Entry() {
@@ -221,6 +222,7 @@ func (c *diskCopy) syncLocked() error {
 	if err != nil || synced >= next || f == nil {
 		return err
 	}
+	defer s.end(s.begin())
 	if err := s.synced(f.Sync()); err != nil {
 		return err
 	}

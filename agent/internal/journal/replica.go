@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -45,7 +46,7 @@ func (s *Store) find(lane string, id *storedpb.JournalID) *diskCopy {
 func (s *Store) fence(ctx context.Context, request *peerpb.Fence) (*peerpb.FenceAnswer, error) {
 	lane, epoch := request.GetLane(), request.GetEpoch()
 	s.mu.Lock()
-	err := s.admit(lane, epoch)
+	err := cmp.Or(s.admit(lane, epoch), s.hung())
 	s.fences[lane] = max(s.fences[lane], epoch)
 	saved := s.savedFences[lane] >= epoch
 	c := s.find(lane, request.GetJournal())
@@ -81,7 +82,7 @@ func (s *Store) fence(ctx context.Context, request *peerpb.Fence) (*peerpb.Fence
 func (s *Store) open(ctx context.Context, request *peerpb.Replicate) (*diskCopy, error) {
 	lane, id := request.GetLane(), request.GetJournal()
 	s.mu.Lock()
-	err := s.admit(lane, id.GetEpoch())
+	err := cmp.Or(s.admit(lane, id.GetEpoch()), s.hung())
 	c := s.find(lane, id)
 	if err == nil && c == nil {
 		s.fences[lane] = id.GetEpoch()

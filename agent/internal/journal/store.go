@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,6 +53,9 @@ type Store struct {
 	failure     error
 	writeErr    error
 	writeFailed time.Time
+	// busy holds when each write or sync in progress began, by its number.
+	busy  map[uint64]time.Time
+	calls uint64
 }
 
 // Open reads a disk's journals, past the page cache. A blank disk gets a new identity, which is
@@ -68,7 +72,7 @@ func Open(dir disk.Dir, budget int64, logger *slog.Logger) (*Store, error) {
 	s := &Store{
 		dir: dir, budget: budget, logger: logger, id: state.GetId(), saving: await.NewGate(), untidy: await.NewBell(),
 		clusterID: state.GetClusterId(), revision: state.GetRevision(),
-		fences: map[string]int64{}, savedFences: state.GetFences(),
+		fences: map[string]int64{}, savedFences: state.GetFences(), busy: map[uint64]time.Time{},
 	}
 	maps.Copy(s.fences, state.GetFences())
 	listed := map[string]bool{}
@@ -175,7 +179,33 @@ func (s *Store) Problem() error {
 	if s.failure == nil && time.Since(s.writeFailed) < restAfterFailedWrite {
 		return s.writeErr
 	}
-	return s.failure
+	return cmp.Or(s.failure, s.hung())
+}
+
+// begin notes a write or a sync until end is called with its number.
+func (s *Store) begin() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.calls++
+	s.busy[s.calls] = time.Now()
+	return s.calls
+}
+
+func (s *Store) end(call uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.busy, call)
+}
+
+// hung returns an error while a call to the disk is overdue. Nothing can interrupt that call, so
+// every new stream or fence would only queue up behind it. s.mu is held.
+func (s *Store) hung() error {
+	for _, began := range s.busy {
+		if time.Since(began) >= localPatience {
+			return fmt.Errorf("disk %s hangs: a write or a sync has not ended after %s", s.id, localPatience)
+		}
+	}
+	return nil
 }
 
 // synced takes the result of a sync. After a failure the kernel may have dropped the bytes and may
@@ -240,6 +270,7 @@ func (s *Store) save() error {
 	if err != nil {
 		return err
 	}
+	defer s.end(s.begin())
 	f, err := s.create(stateName+".new", data)
 	if err != nil {
 		return err

@@ -67,7 +67,7 @@ func newContents(first uint64) contents {
 
 func (s *span) empty() bool { return s.indexBytes == 0 }
 
-// dirty notes that the open span has offsets of a partition.
+// dirty notes that the open span has offsets of a partition, or an offer of it.
 func (c *contents) dirty(p *partition, bytes int) {
 	s := c.open
 	if s.empty() {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/silt/silt/agent/internal/journal"
+	"github.com/silt/silt/internal/apierr"
 	"github.com/silt/silt/internal/await"
 	"github.com/silt/silt/internal/storedpb"
 	"github.com/silt/silt/segment"
@@ -88,6 +89,13 @@ func (l *Lane) Flush(ctx context.Context) error {
 	l.mu.Unlock()
 	if err := l.awaitCuts(ctx); err != nil {
 		return err
+	}
+	// A close makes its own cuts, so those that were awaited may not have held everything.
+	l.mu.Lock()
+	closing := l.closing
+	l.mu.Unlock()
+	if closing {
+		return apierr.New(apierr.NotOwner, "lane %s on agent %s is closing, and has not flushed everything yet", l.tenure.Lane, l.cfg.Self.GetName())
 	}
 	// A deposed owner has nothing left to flush, but its heir may.
 	return l.confirm(ctx)

@@ -148,6 +148,7 @@ func (l *Lane) Adopt(ctx context.Context, offer *peerpb.Adopt) error {
 	if err == nil {
 		for _, p := range partitions {
 			l.offered[p.key] = p
+			l.dirty(p, 0) // or an idle lane would never trim its offers
 		}
 		l.submit(f, nil)
 	}

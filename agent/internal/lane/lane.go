@@ -70,6 +70,9 @@ type Lane struct {
 	// Both belong to the goroutine that recovers the lane and then repairs its journal.
 	journals int64
 	named    *storedpb.JournalID
+	// stray, which is that goroutine's too, says that a failed repair has left its copies on disks.
+	// They use up the budget until etcd names a later journal.
+	stray bool
 
 	mu sync.Mutex
 	// writer is nil until the lane serves.

@@ -136,7 +136,8 @@ func (l *Lane) assess() (current *storedpb.Journal, lost map[string]bool, improv
 		working = append(working, Candidate{Member: r.Member, Draining: draining})
 	}
 	picked := pickMembers(l.cfg.Self.GetDiskId(), candidates, current, lost, int(l.cfg.Meta.View().Cluster.GetReplicas()))
-	return current, lost, slices.Compare(soundness(picked), soundness(working)) > 0
+	gain := slices.Compare(soundness(picked), soundness(working))
+	return current, lost, gain > 0 || gain == 0 && l.stray
 }
 
 func (l *Lane) repair(current *storedpb.Journal, lost map[string]bool) error {
@@ -149,7 +150,8 @@ func (l *Lane) repair(current *storedpb.Journal, lost map[string]bool) error {
 		return err
 	}
 	l.writer.Begin(next, l.named)
-	if err := l.switchTo(l.writer, next); err != nil {
+	err = l.switchTo(l.writer, next)
+	if l.stray = err != nil; err != nil {
 		return err
 	}
 	names := make([]string, len(next.GetMembers()))
