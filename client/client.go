@@ -76,7 +76,8 @@ const (
 func Compression(codec Codec) DialOption { return func(c *Client) { c.codec = codec } }
 
 // DeliveryTimeout sets how long a write, a read or a commit is retried before it fails.
-// The default is two minutes.
+// The default is two minutes. A write whose outcome is in doubt is retried for 150 seconds at most,
+// which is how long a repeat is sure to be recognised.
 func DeliveryTimeout(d time.Duration) DialOption { return func(c *Client) { c.deliveryTimeout = d } }
 
 // OnDelay has report called with the cause, every few seconds at most, while something that has

@@ -110,7 +110,7 @@ func (p *partition) sealFull(b *pending) {
 
 // next returns the batch that may go to s now, or nil.
 func (p *partition) next(s *appendStream) *pending {
-	if p.halted || p.pause != nil || p.sent == len(p.queue) {
+	if p.halted || p.pause != nil || p.sent == len(p.queue) || p.queue[p.sent].unrepeatable() {
 		return nil
 	}
 	b := p.queue[p.sent]
@@ -144,6 +144,9 @@ func (p *partition) send(b *pending, s *appendStream) {
 	if b.producer.ID == 0 {
 		b.producer = batch.Producer{ID: p.producerID, Sequence: p.sequence}
 		p.sequence = batch.NextSequence(p.sequence, int32(len(b.waiters)))
+	}
+	if !b.maybeStored {
+		b.sentAt = time.Now()
 	}
 	b.inFlight, b.pipelined = true, p.sent > 0
 	p.stream = s

@@ -10,6 +10,10 @@ import (
 // batchBytes is where a batch is full. Larger ones compress little better.
 const batchBytes = 256 << 10
 
+// repeatFor is how long a batch that may be stored can be sent again. An owner may forget a
+// producer after three minutes, and would then store the batch twice.
+const repeatFor = 150 * time.Second
+
 // builders holds only builders that are likely to fill, or every quiet partition would come to
 // keep a full batch's memory.
 var builders = sync.Pool{New: func() any { return new(batch.Builder) }}
@@ -35,6 +39,8 @@ type pending struct {
 
 	// Fixed at the first send, so that a repeat is recognised. Until then the id is 0.
 	producer batch.Producer
+	// When the first attempt that may have stored it began.
+	sentAt time.Time
 
 	inFlight    bool
 	pipelined   bool // Last sent while an earlier batch had no acknowledgement.
@@ -43,6 +49,12 @@ type pending struct {
 	offset      int64
 	err         error // The refusal that ends it, and once it is finished, what its waiters get.
 	finished    bool
+}
+
+// unrepeatable reports whether sending b again could store it twice. The wall clock counts too,
+// since the monotonic one stops while the machine sleeps.
+func (b *pending) unrepeatable() bool {
+	return b.maybeStored && max(time.Since(b.sentAt), time.Since(b.sentAt.Round(0))) >= repeatFor
 }
 
 // encode compresses a sealed batch, or waits for whoever is doing so. The lock is not held.

@@ -62,6 +62,7 @@ func Until(t time.Time) ReadOption {
 }
 
 // UntilOffsets stops the given partitions before the given offsets, and the others as UntilEnd does.
+// It waits for offsets that are not written yet, unless UntilEnd is given too.
 func UntilOffsets(positions ...Position) ReadOption {
 	return func(o *readOptions) { o.until = append(o.until, bound{offsets: positions, edge: atEnd.edge}) }
 }

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/silt/silt/internal/apierr"
@@ -27,6 +28,8 @@ type reader struct {
 	jobs    chan *job // Its capacity bounds the prefetch.
 	returns chan handback
 	running sync.WaitGroup
+
+	advancedAt atomic.Pointer[time.Time] // When a job was last queued.
 
 	// Owned by coordinate.
 	route    *route
@@ -115,6 +118,7 @@ func (r *reader) run(ctx context.Context, deliver func(*decoded) bool) error {
 func (r *reader) enqueue(ctx context.Context, j *job) bool {
 	select {
 	case r.jobs <- j:
+		r.advancedAt.Store(new(time.Now()))
 		return true
 	case <-ctx.Done():
 		return false
@@ -173,9 +177,11 @@ func (r *reader) takeBack(h handback) error {
 	if h.err == nil || len(h.cursors) == 0 {
 		return nil
 	}
-	oldest := h.cursors[0]
+	oldest, advancedAt := h.cursors[0], r.advancedAt.Load()
 	for _, c := range h.cursors {
-		if c.failingSince.IsZero() {
+		// In a backfill a partition may wait long for its turn, and has not been failing meanwhile.
+		waited := h.last && !r.follows() && advancedAt != nil && advancedAt.After(c.failingSince)
+		if c.failingSince.IsZero() || waited {
 			c.failingSince = time.Now()
 		}
 		if c.failingSince.Before(oldest.failingSince) {

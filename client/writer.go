@@ -194,6 +194,8 @@ func (t *topicWriter) inspect(now time.Time) (since time.Time, cause error) {
 		}
 		if at := p.queue[0].createdAt; now.Sub(at) >= timeout {
 			p.fail(gaveUp(timeout, p.whyWaiting()))
+		} else if p.queue[0].unrepeatable() {
+			p.fail(fmt.Errorf("%w (gave up after %v, since a later repeat could be stored twice)", p.whyWaiting(), repeatFor))
 		} else if oldest == nil || at.Before(since) {
 			oldest, since = p, at
 		}
