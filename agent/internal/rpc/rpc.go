@@ -37,8 +37,8 @@ func Mount(open context.Context, mux *http.ServeMux, c *core.Core) {
 	unary(d, api.LogServiceProduceProcedure, c.Produce)
 	unary(d, api.LogServiceReadProcedure, c.Read)
 	unary(d, api.LogServiceSeekProcedure, c.Seek)
-	mux.Handle(api.LogServiceAppendProcedure, connect.NewBidiStreamHandler(api.LogServiceAppendProcedure, d.append, d.options))
-	mux.Handle(api.LogServiceFetchProcedure, connect.NewServerStreamHandlerSimple(api.LogServiceFetchProcedure, d.fetch, d.options))
+	d.handle(api.LogServiceAppendProcedure, connect.NewBidiStreamHandler(api.LogServiceAppendProcedure, d.append, d.options))
+	d.handle(api.LogServiceFetchProcedure, connect.NewServerStreamHandlerSimple(api.LogServiceFetchProcedure, d.fetch, d.options))
 
 	unary(d, api.TopicServiceCreateTopicProcedure, c.CreateTopic)
 	unary(d, api.TopicServiceEditTopicProcedure, c.EditTopic)
@@ -65,7 +65,7 @@ func Mount(open context.Context, mux *http.ServeMux, c *core.Core) {
 }
 
 func unary[Request, Response any](d *door, procedure string, call func(context.Context, *Request) (*Response, error)) {
-	d.mux.Handle(procedure, connect.NewUnaryHandlerSimple(procedure, func(ctx context.Context, request *Request) (*Response, error) {
+	d.handle(procedure, connect.NewUnaryHandlerSimple(procedure, func(ctx context.Context, request *Request) (*Response, error) {
 		response, err := call(ctx, request)
 		if err != nil {
 			return nil, wire.ToConnect(err)
