@@ -192,21 +192,31 @@ func (a *app) flushCommand() *cobra.Command {
 }
 
 func (a *app) abandonCommand() *cobra.Command {
-	var allowLoss bool
+	var allowLoss, yes bool
 	cmd := &cobra.Command{
 		Use: "abandon", Short: "Give up the lost disks that lanes are waiting for", Args: arguments(0, 0),
 		Long: `Give up the lost disks that lanes are waiting for, so that their partitions serve again.
 Acknowledged records that were only on those disks are lost, and offsets resume past a recorded gap.
 If a disk can be brought back, start its agent instead.
 
-Without --allow-loss it only reports, and exits 3 if there is something to give up.`,
+Without --allow-loss it only reports, and exits 3 if there is something to give up.
+With it, on a terminal, it shows what is at risk and asks first.`,
 		Example: "  silt cluster abandon\n  silt cluster abandon --allow-loss",
 	}
-	cmd.Flags().BoolVar(&allowLoss, "allow-loss", false, "give the disks up, without asking again")
+	cmd.Flags().BoolVar(&allowLoss, "allow-loss", false, "give the disks up")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask; --allow-loss is still needed")
 	return a.withClient(cmd, func(ctx context.Context, c *client.Client, _ []string) error {
-		stop := a.showWaiting("asking the lanes")
-		response, err := c.Abandon(ctx, allowLoss)
-		stop()
+		abandon := func(allowLoss bool) (*siltv1.AbandonResponse, error) {
+			defer a.showWaiting("asking the lanes")()
+			return c.Abandon(ctx, allowLoss)
+		}
+		ask := allowLoss && !yes && a.stdinIsTerminal
+		response, err := abandon(allowLoss && !ask)
+		if err == nil && ask && len(response.GetDisks()) > 0 {
+			if err = a.confirmAbandon(ctx, response); err == nil {
+				response, err = abandon(true)
+			}
+		}
 		if err != nil {
 			return err
 		}
@@ -221,6 +231,14 @@ Without --allow-loss it only reports, and exits 3 if there is something to give 
 		}
 		return err
 	})
+}
+
+// confirmAbandon shows the report on standard error, beside the question.
+func (a *app) confirmAbandon(ctx context.Context, report *siltv1.AbandonResponse) error {
+	if err := (&app{stdout: a.stderr}).printAbandon(report); err != nil {
+		return statusError{exitRefused, errors.New("this can lose records, and the question can't be shown; add --yes")}
+	}
+	return a.confirm(ctx, fmt.Sprintf("Give up %s, and any records that are only there?", count(len(report.GetDisks()), "disk")))
 }
 
 func (a *app) printAbandon(r *siltv1.AbandonResponse) error {

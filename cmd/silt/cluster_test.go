@@ -66,6 +66,7 @@ func TestLossIsNeverSilent(t *testing.T) {
 	server := httptest.NewUnstartedServer(mux)
 	server.Config.Protocols = new(http.Protocols)
 	server.Config.Protocols.SetUnencryptedHTTP2(true)
+	server.Config.Protocols.SetHTTP1(true)
 	server.Start()
 	defer server.Close()
 
@@ -78,6 +79,7 @@ func TestLossIsNeverSilent(t *testing.T) {
 		{"cluster status", exitUnhealthy, "waits for disk disk-7 of agent a1", "1 problem"},
 		{"cluster status --json", exitUnhealthy, `"healthy":false`, "1 problem"},
 		{"cluster abandon", exitRefused, "1000000000", "--allow-loss"},
+		{"cluster abandon --yes", exitRefused, "1000000000", "--allow-loss"},
 		{"cluster abandon --allow-loss --json", 0, `"abandoned":true`, "Gave up 1 disk"},
 		{"topic describe t --json", 0, `"end":null,"owner":"","gaps":[{"start":0,"end":1000000000,`, ""},
 		{"read t", 0, "", "offsets 0 to 999999999 were given up"},
@@ -86,4 +88,12 @@ func TestLossIsNeverSilent(t *testing.T) {
 			t.Errorf("silt %s printed %q, want %q in it", test.line, got, test.stdout)
 		}
 	}
+
+	sh.terminal = true
+	sh.withInput("\n").start("cluster abandon --allow-loss").exits(exitRefused, "disk-7", "1000000000", "[y/N]")
+	var result struct{ Abandoned bool }
+	if sh.withInput("y\n").start("cluster abandon --allow-loss --json").exits(0, "[y/N]").decode(&result); !result.Abandoned {
+		t.Error("the disk was not given up")
+	}
+	sh.withInput("").start("cluster abandon --allow-loss --yes").exits(0, "Gave up 1 disk")
 }

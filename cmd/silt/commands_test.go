@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 var readyLine = regexp.MustCompile(`msg=ready address=(\S+)\n`)
@@ -91,6 +92,12 @@ func testSelection(t *testing.T, sh shell) {
 	sh.start("read select --until 2021-01-01T00:00:00Z").prints(first)
 	sh.start("read select --from -2h").prints("")
 	sh.start("read select --from 0:4").exits(exitFailed, "past the end")
+	sh.start("read select --from 0:4 --until 0:4").exits(exitFailed, "past the end")
+	for _, line := range []string{"read select --until 0:4", "consume select -g g --until 0:4"} {
+		p := sh.start(line)
+		defer time.AfterFunc(10*time.Second, p.interrupt).Stop() // Ends one that waits for the offset.
+		p.prints(first + second + third)
+	}
 	sh.start("read select --partition 1").exits(exitUsage, "no partition 1")
 }
 

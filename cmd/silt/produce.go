@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -70,10 +71,19 @@ and the status is 0 only when every one is acknowledged.`,
 		if flags.Changed("key") {
 			p.key = append([]byte{}, key...)
 		}
+		// An unset shell variable must not pass for records without keys or times.
+		for _, name := range []string{"key-field", "time-field"} {
+			if f := flags.Lookup(name); f.Changed && f.Value.String() == "" {
+				return usagef("--%s is empty; name a field, or leave the flag out", name)
+			}
+		}
 		for _, header := range headers {
 			name, value, ok := strings.Cut(header, "=")
 			if !ok || name == "" {
 				return usagef("header %q is not NAME=VALUE", header)
+			}
+			if !utf8.ValidString(name) {
+				return usagef("header name %q is not UTF-8", name)
 			}
 			p.headers = append(p.headers, client.Header{Key: name, Value: append([]byte{}, value...)})
 		}

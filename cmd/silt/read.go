@@ -119,7 +119,22 @@ func (r *reading) options(ctx context.Context, c *client.Client, topic string) [
 	if !r.follow {
 		options = append(options, r.until.until())
 	}
+	if !allFlushed(ctx, c, topic, r.until.offsets) {
+		options = append(options, client.UntilEnd()) // Or the read would wait for offsets past the end.
+	}
 	return options
+}
+
+// allFlushed reports whether the bucket is known to reach the positions. A read up to those needs
+// no owner.
+func allFlushed(ctx context.Context, c *client.Client, topic string, positions []client.Position) bool {
+	if len(positions) == 0 {
+		return true
+	}
+	status, err := c.DescribeTopic(ctx, topic)
+	return err == nil && !slices.ContainsFunc(positions, func(p client.Position) bool {
+		return int(p.Partition) >= len(status.Partitions) || p.Offset > status.Partitions[p.Partition].Flushed
+	})
 }
 
 // outcome counts a signal as the way to end --follow.

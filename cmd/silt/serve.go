@@ -32,7 +32,7 @@ type serveOptions struct {
 func (o *serveOptions) define(flags *pflag.FlagSet) {
 	c := &o.agent
 	flags.StringVar(&c.DataDir, "data", "./silt-data", "`DIR` for the journal")
-	flags.StringVar(&c.Listen, "listen", defaultAddress, "`ADDRESS` for clients, peers, health checks and metrics")
+	flags.StringVar(&c.Listen, "listen", defaultAddress, "`ADDRESS` for clients, peers and health checks")
 	flags.StringVar(&c.Advertise, "advertise", "", "`ADDRESS` at which others reach this agent, if not --listen")
 	flags.StringVar(&c.Name, "name", "", "this agent's `NAME`, unique in the cluster")
 	flags.StringVar(&c.Zone, "zone", "", "this agent's `ZONE`; copies go to different ones")
