@@ -10,8 +10,9 @@ import (
 	siltv1 "github.com/silt/silt/proto/silt/v1"
 )
 
-// commitInterval spaces a member's commits, so that a fast reader doesn't flood etcd.
-const commitInterval = 50 * time.Millisecond
+// commitInterval spaces a member's commits, so that a fast reader doesn't flood etcd. Each costs
+// etcd and the agents milliseconds of CPU.
+const commitInterval = 200 * time.Millisecond
 
 // StopAfter is what a handler returns to end Consume without an error, having dealt with only
 // the first n records of its slice. Those are committed and the rest are not.
