@@ -27,6 +27,11 @@ import (
 // lastCallsTime is how long calls in flight get to end once the agent has given up its partitions.
 const lastCallsTime = 300 * time.Millisecond
 
+// hungPatience is how long a stopped agent waits for its last calls to the disk.
+const hungPatience = 5 * time.Second
+
+var errHung = errors.New("a write or a sync of the journal disk doesn't end; check the disk")
+
 // Agent is a running agent.
 type Agent struct {
 	address string
@@ -87,13 +92,30 @@ func Start(ctx context.Context, cfg Config) (_ *Agent, err error) {
 	if a.core, err = core.Start(ctx, parts); err != nil {
 		return nil, err
 	}
-	a.onClose(a.core.Close)
+	a.onCloseUnlessHung(a.core.Close)
 	a.serve(listener, cfg.Logger)
 	return a, nil
 }
 
 func (a *Agent) onClose(f func()) {
 	a.closers = append(a.closers, func() error { f(); return nil })
+}
+
+// onCloseUnlessHung is onClose for what waits for the disk, whose calls can't be interrupted.
+func (a *Agent) onCloseUnlessHung(f func()) {
+	a.closers = append(a.closers, func() error {
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			f()
+		}()
+		select {
+		case <-done:
+			return nil
+		case <-time.After(hungPatience):
+			return errHung
+		}
+	})
 }
 
 func (a *Agent) openEtcd(ctx context.Context, cfg Config) (kv.Store, error) {
@@ -152,7 +174,10 @@ func (a *Agent) fail(cause error) {
 
 func (a *Agent) close() (err error) {
 	for _, closer := range slices.Backward(a.closers) {
-		err = errors.Join(err, closer())
+		// A write that hangs may still land, so the folder stays locked.
+		if err = errors.Join(err, closer()); errors.Is(err, errHung) {
+			break
+		}
 	}
 	return err
 }
