@@ -47,6 +47,8 @@ type Store struct {
 	// fences is what is enforced; savedFences is what a crash would leave.
 	fences, savedFences map[string]int64
 	copies              []*diskCopy
+	// leftovers holds the unlisted files that Open found, until Bind deletes them.
+	leftovers []*file
 	// saves counts the saves that were begun, and saved is the last that succeeded.
 	saves, saved uint64
 	// failure is set for good by the first failed sync.
@@ -91,8 +93,8 @@ func Open(dir disk.Dir, budget int64, logger *slog.Logger) (*Store, error) {
 	err = dir.Sync()
 	for _, name := range names {
 		// An unlisted file was being created or deleted, so nothing was promised of it.
-		if err == nil && strings.HasSuffix(name, fileSuffix) && !listed[name] {
-			err = dir.Remove(name)
+		if strings.HasSuffix(name, fileSuffix) && !listed[name] {
+			s.leftovers = append(s.leftovers, &file{name: name})
 		}
 	}
 	if err != nil {
@@ -154,13 +156,16 @@ func (s *Store) Seen() (clusterID string, revision int64) {
 }
 
 // Bind stores the disk's cluster and a metadata revision, for the next start to check etcd against.
+// The first call must come before any other change to the disk.
 func (s *Store) Bind(clusterID string, revision int64) error {
 	s.mu.Lock()
 	changed := s.clusterID != clusterID || s.revision < revision
 	s.clusterID, s.revision = clusterID, max(s.revision, revision)
+	leftovers := s.leftovers
+	s.leftovers = nil
 	s.mu.Unlock()
-	if !changed {
-		return nil
+	if err := s.remove(leftovers); err != nil || !changed {
+		return err
 	}
 	return s.save()
 }
