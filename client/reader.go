@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/silt/silt/internal/apierr"
@@ -30,6 +31,8 @@ type reader struct {
 
 	failures failures
 	broken   signal // Raised when a partition fails.
+
+	advancedAt atomic.Pointer[time.Time] // When a job was last queued.
 
 	// Owned by coordinate.
 	route    *route
@@ -128,6 +131,7 @@ func (r *reader) deliverAll(ctx context.Context, deliver func(*decoded) bool) er
 func (r *reader) enqueue(ctx context.Context, j *job) bool {
 	select {
 	case r.jobs <- j:
+		r.advancedAt.Store(new(time.Now()))
 		return true
 	case <-ctx.Done():
 		return false
@@ -186,7 +190,12 @@ func (r *reader) takeBack(ctx context.Context, h handback) error {
 	if h.last {
 		r.fetchers = slices.DeleteFunc(r.fetchers, func(f *fetcher) bool { return f == h.from })
 	}
+	advancedAt := r.advancedAt.Load()
 	for _, c := range h.cursors {
+		// In a backfill a partition may wait long for its turn, and has not been failing meanwhile.
+		if h.last && !r.follows() && advancedAt != nil && advancedAt.After(c.failingSince) {
+			c.failingSince = time.Time{}
+		}
 		err := r.verdict(c, h.err)
 		switch {
 		case err == nil:

@@ -174,7 +174,10 @@ func TestWrongUsageExits2(t *testing.T) {
 		"export t --out t.csv --format xml":    "parquet",
 		"archive files t --until start":        "nothing",
 		"restore --bucket b --data d --etcd http://127.0.0.1:1": "etcd",
-		"completion csh": "bash",
+		"completion csh":          "bash",
+		"produce t -H \xff=1":     "UTF-8",
+		"produce t --key-field=":  "empty",
+		"produce t --time-field=": "empty",
 	} {
 		if p := (shell{t: t}).start(line).exits(exitUsage, mention, "--help"); p.stdout.String() != "" {
 			t.Errorf("silt %s printed %q", line, p.stdout.String())

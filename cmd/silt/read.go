@@ -107,7 +107,7 @@ func (r *reading) readOptions(ctx context.Context, from source, topic string, na
 		r.app.notef("silt: %v%s", err, remedy(err))
 	}))
 	if !r.follow {
-		options = append(options, r.until.until())
+		options = append(options, r.stop(ctx, from, topic)...)
 	}
 	return options
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -57,6 +58,26 @@ func (s *selector) options(ctx context.Context, a *app, from source, topic strin
 		options = append(options, client.Key([]byte(s.key)))
 	}
 	return options
+}
+
+// stop has the options of --until, which ends at the log's end if that comes first.
+func (s *selector) stop(ctx context.Context, from source, topic string) []client.ReadOption {
+	if allFlushed(ctx, from, topic, s.until.offsets) {
+		return []client.ReadOption{s.until.until()}
+	}
+	return []client.ReadOption{s.until.until(), client.UntilEnd()}
+}
+
+// allFlushed reports whether the bucket is known to reach the positions. A read up to those needs
+// no owner.
+func allFlushed(ctx context.Context, from source, topic string, positions []client.Position) bool {
+	if len(positions) == 0 {
+		return true
+	}
+	status, err := from.describe(ctx, topic)
+	return err == nil && !slices.ContainsFunc(positions, func(p client.Position) bool {
+		return int(p.Partition) >= len(status.Partitions) || p.Offset > status.Partitions[p.Partition].Flushed
+	})
 }
 
 // gapNotes tells the user of the recorded gaps that a reader passes. Those that compaction and

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,12 +47,17 @@ type Store struct {
 	// fences is what is enforced; savedFences is what a crash would leave.
 	fences, savedFences map[string]int64
 	copies              []*diskCopy
+	// leftovers holds the unlisted files that Open found, until Bind deletes them.
+	leftovers []*file
 	// saves counts the saves that were begun, and saved is the last that succeeded.
 	saves, saved uint64
 	// failure is set for good by the first failed sync.
 	failure     error
 	writeErr    error
 	writeFailed time.Time
+	// busy holds when each write or sync in progress began, by its number.
+	busy  map[uint64]time.Time
+	calls uint64
 }
 
 // Open reads a disk's journals, past the page cache. A blank disk gets a new identity, which is
@@ -68,7 +74,7 @@ func Open(dir disk.Dir, budget int64, logger *slog.Logger) (*Store, error) {
 	s := &Store{
 		dir: dir, budget: budget, logger: logger, id: state.GetId(), saving: await.NewGate(), untidy: await.NewBell(),
 		clusterID: state.GetClusterId(), revision: state.GetRevision(),
-		fences: map[string]int64{}, savedFences: state.GetFences(),
+		fences: map[string]int64{}, savedFences: state.GetFences(), busy: map[uint64]time.Time{},
 	}
 	maps.Copy(s.fences, state.GetFences())
 	listed := map[string]bool{}
@@ -87,8 +93,8 @@ func Open(dir disk.Dir, budget int64, logger *slog.Logger) (*Store, error) {
 	err = dir.Sync()
 	for _, name := range names {
 		// An unlisted file was being created or deleted, so nothing was promised of it.
-		if err == nil && strings.HasSuffix(name, fileSuffix) && !listed[name] {
-			err = dir.Remove(name)
+		if strings.HasSuffix(name, fileSuffix) && !listed[name] {
+			s.leftovers = append(s.leftovers, &file{name: name})
 		}
 	}
 	if err != nil {
@@ -150,13 +156,16 @@ func (s *Store) Seen() (clusterID string, revision int64) {
 }
 
 // Bind stores the disk's cluster and a metadata revision, for the next start to check etcd against.
+// The first call must come before any other change to the disk.
 func (s *Store) Bind(clusterID string, revision int64) error {
 	s.mu.Lock()
 	changed := s.clusterID != clusterID || s.revision < revision
 	s.clusterID, s.revision = clusterID, max(s.revision, revision)
+	leftovers := s.leftovers
+	s.leftovers = nil
 	s.mu.Unlock()
-	if !changed {
-		return nil
+	if err := s.remove(leftovers); err != nil || !changed {
+		return err
 	}
 	return s.save()
 }
@@ -175,7 +184,33 @@ func (s *Store) Problem() error {
 	if s.failure == nil && time.Since(s.writeFailed) < restAfterFailedWrite {
 		return s.writeErr
 	}
-	return s.failure
+	return cmp.Or(s.failure, s.hung())
+}
+
+// begin notes a write or a sync until end is called with its number.
+func (s *Store) begin() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.calls++
+	s.busy[s.calls] = time.Now()
+	return s.calls
+}
+
+func (s *Store) end(call uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.busy, call)
+}
+
+// hung returns an error while a call to the disk is overdue. Nothing can interrupt that call, so
+// every new stream or fence would only queue up behind it. s.mu is held.
+func (s *Store) hung() error {
+	for _, began := range s.busy {
+		if time.Since(began) >= localPatience {
+			return fmt.Errorf("disk %s hangs: a write or a sync has not ended after %s", s.id, localPatience)
+		}
+	}
+	return nil
 }
 
 // synced takes the result of a sync. After a failure the kernel may have dropped the bytes and may
@@ -240,6 +275,7 @@ func (s *Store) save() error {
 	if err != nil {
 		return err
 	}
+	defer s.end(s.begin())
 	f, err := s.create(stateName+".new", data)
 	if err != nil {
 		return err
