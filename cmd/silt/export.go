@@ -106,7 +106,8 @@ func (e *exporting) write(ctx context.Context, from source, topic string, to io.
 	// The file would be thrown away, so there is no point in reading the other partitions.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	options := append(e.options(ctx, e.app, from, topic, true), e.until.until(), client.OnFailure(cancel))
+	options := append(e.options(ctx, e.app, from, topic, true), client.OnFailure(cancel))
+	options = append(options, e.stop(ctx, from, topic)...)
 	for records, err := range from.read(ctx, topic, options...) {
 		if err == nil {
 			err = encoder.write(records)

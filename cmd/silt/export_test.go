@@ -40,6 +40,7 @@ func testExport(t *testing.T, sh shell, bucket string) {
 	const values = `["=1+1" "\xff"]`
 	for _, line := range []string{"out", "out --bucket " + bucket} {
 		sh.start("read out --json").prints(string(export(line, "a.jsonl")))
+		sh.start("read out --json").prints(string(export(line+" --until 0:9", "a.jsonl")))
 		text := regexp.MustCompile(`\d{4}-[^,]+Z`).ReplaceAllString(string(export(line, "a.csv")), "T")
 		const headers = `"[{""key"":""a"",""value"":""b""}]"`
 		if text != strings.Join(csvColumns, ",")+"\n0,0,T,'@k,'=1+1,"+headers+",,\n0,1,T,'@k,,"+headers+",,/w==\n" {
