@@ -213,6 +213,9 @@ func (a *Agent) WaitReady(ctx context.Context) error {
 	}
 }
 
+// ErrKeepData marks an error of Stop after which the cluster may still need the data folder.
+var ErrKeepData = core.ErrKeepData
+
 // Stop hands the agent's partitions to other agents, or with none to take them flushes and closes
 // its lanes, and then shuts down. After an error the agent is stopped all the same and nothing is
 // lost, but the cluster may need this data folder or its replicas.

@@ -137,6 +137,9 @@ func (a *app) serve(ctx context.Context, o serveOptions) error {
 		log.Warn("the handoff didn't finish in time; nothing is lost: another agent takes over, or this one when it is restarted, so keep its data folder",
 			"limit", stopTimeout, "cause", err)
 		return nil
+	case errors.Is(err, agent.ErrKeepData):
+		log.Warn(err.Error())
+		return nil
 	}
 	return err
 }

@@ -14,6 +14,9 @@ import (
 
 const leaveInterval = 50 * time.Millisecond
 
+// ErrKeepData marks a stop after which the cluster may still need the agent's disk.
+var ErrKeepData = errors.New("nothing is lost, but keep this agent's data folder")
+
 // drain hands off the agent's partitions and journal copies, and leaves it running without any.
 func (c *Core) drain(ctx context.Context) error {
 	peers := c.mesh.Fresh(ctx)
@@ -35,7 +38,32 @@ func (c *Core) Stop(ctx context.Context) error {
 		c.writeLastSnapshot(ctx)
 		c.left.Store(true)
 	}
+	if err == nil {
+		err = c.neededByOthers(ctx)
+	}
 	c.registration.Close(ctx)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrKeepData, err)
+	}
+	return nil
+}
+
+// neededByOthers names the lanes that have a journal on this disk and nobody to flush it.
+func (c *Core) neededByOthers(ctx context.Context) (err error) {
+	// In this order, so that an owner that has just stopped cleanly shows its lane as closed.
+	peers := c.mesh.Fresh(ctx)
+	syncing, cancel := context.WithTimeout(ctx, lookupPatience)
+	defer cancel()
+	_, _ = c.meta.Sync(syncing) // An older view can only name a lane too many.
+	for id, record := range c.meta.View().Lanes {
+		owner := record.GetOwner()
+		if record.Closed() || !record.GetJournal().Has(c.self.GetDiskId()) {
+			continue
+		}
+		if status := running(peers[owner.GetDiskId()], record); peers[owner.GetDiskId()].Pong == nil || len(status.GetWaitingFor()) > 0 {
+			err = errors.Join(err, fmt.Errorf("it has a copy of lane %s, which agent %s doesn't serve", id, owner.GetName()))
+		}
+	}
 	return err
 }
 

@@ -2,12 +2,14 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/silt/silt/agent/internal/core"
 	siltv1 "github.com/silt/silt/proto/silt/v1"
 )
 
@@ -112,6 +114,22 @@ func TestFlushDuringACleanStopWaitsForTheBucket(t *testing.T) {
 		heal()
 		c.must(<-stopped)
 		c.start(only)
+		c.awaitWhole()
+	})
+}
+
+func TestStopSaysWhenAnotherLaneNeedsTheDisk(t *testing.T) {
+	simulate(t, layout{flushInterval: never}, func(c *cluster) {
+		c.producer(0).write(3)
+		owner := c.ownerOf(0)
+		others := c.others(owner)
+		c.kill(owner, others[0])
+		if err := c.stop(others[1]); !errors.Is(err, core.ErrKeepData) {
+			c.t.Errorf("an agent with copies of a dead agent's journal stopped with %v", err)
+		}
+		for _, m := range c.all() {
+			c.start(m)
+		}
 		c.awaitWhole()
 	})
 }
