@@ -338,6 +338,15 @@ func TestDial(t *testing.T) {
 	})
 }
 
+func TestDialWaitsForAnAgentThatIsStarting(t *testing.T) {
+	withCluster(t, 1, func(t *testing.T, f *fakeCluster) {
+		time.AfterFunc(time.Second, func() { f.start("late") })
+		if _, err := f.tryDial("late:1"); err != nil {
+			t.Fatal(err)
+		}
+	})
+}
+
 func TestClientLinksNoServerLibrary(t *testing.T) {
 	imports := string(must(exec.Command("go", "list", "-deps", ".").Output()))
 	for _, library := range []string{"go.etcd.io", "apache/arrow", "minio"} {

@@ -87,10 +87,12 @@ func OnDelay(report func(cause error)) DialOption { return func(c *Client) { c.o
 const (
 	dialTimeout     = 3 * time.Second
 	delayReportedAt = 5 * time.Second
+	// startPatience lets an agent that was started a moment ago begin to listen.
+	startPatience = 2 * time.Second
 )
 
 // Dial connects to the cluster that has an agent at one of servers, a comma-separated list of
-// HOST:PORT. It fails if none answers. The context applies to Dial alone.
+// HOST:PORT. It fails if none answers within a few seconds. The context applies to Dial alone.
 func Dial(ctx context.Context, servers string, options ...DialOption) (*Client, error) {
 	return dial(ctx, servers, (&net.Dialer{}).DialContext, options)
 }
@@ -111,7 +113,12 @@ func dial(ctx context.Context, servers string, dialer dialer, options []DialOpti
 		return nil, err
 	}
 	c.agents = newAgents(seeds, dialer)
-	if _, err := c.agents.anyAlive(ctx); err != nil {
+	began := time.Now()
+	_, err = c.agents.anyAlive(ctx)
+	for wait := backoff(0); err != nil && time.Since(began) < startPatience && sleep(ctx, wait); wait = backoff(wait) {
+		_, err = c.agents.anyAlive(ctx)
+	}
+	if err != nil {
 		c.agents.close()
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
