@@ -1,6 +1,7 @@
 package input
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -43,6 +44,8 @@ func (r *reader) emitCSV(row csvRow, names []string) error {
 
 func (r *reader) toObject(row csvRow, names []string) ([]byte, error) {
 	switch {
+	case bytes.HasPrefix(row.raw, []byte(utf8BOM)):
+		return nil, errors.New("the row begins with a byte-order mark, so it may be another file's header (give the files one by one)")
 	case row.flaw != nil:
 		return nil, row.flaw
 	case !utf8.Valid(row.raw):

@@ -18,6 +18,8 @@ func TestCSVRows(t *testing.T) {
 		tell("an open quote", "a,b\n1,2\n1,\"2\n3,4", none, "2 "+ab, "error line 3: a quote in this row is never closed"),
 		tell("an open quote in the header", "\"a,b\n1,2", none, "error line 1: a quote in this row is never closed"),
 		tell("empty rows", "a,b\n,\n1,2\n,\n", none, "notice line 2: skipped a row with no values…", "3 "+ab),
+		tell("joined files", "a,b\n1,2\n"+utf8BOM+"a,b\n1,2\n"+utf8BOM+"\"b\",a\n", none, "2 "+ab,
+			"bad 3 <"+utf8BOM+"a,b> the row begins with a byte-order mark…", "4 "+ab, "bad 5 <"+utf8BOM+"\"b\",a> the row begins with…"),
 		tell("a trailing delimiter", "a,b,\n1,2,\n1,2\n1,2,3", none, "2 "+ab, "3 "+ab, "bad 4 <1,2,3>…"),
 		tell("spaces after delimiters", "a, b\n1, 2\n1, \"2\"", none, "notice line 1: a space follows…", "2 "+ab, "3 "+ab),
 		tell("one column", "a\nx;y\nz\n\"\"\nw", none, `2 {"a":"x;y"}`, `3 {"a":"z"}`, `4 {"a":""}`, `5 {"a":"w"}`),

@@ -131,6 +131,7 @@ func TestLines(t *testing.T) {
 	check(t, "a.log",
 		tell("empty", "", none),
 		tell("bytes as they are", " a \n\n\xff\x00b\r\n[1]", none, "1  a ", "3 \xff\x00b", "4 [1]"),
+		tell("JSON over several lines", "[\n1\n[", none, "notice line 1: each line becomes a record…", "1 [", "2 1", "3 ["),
 		tell("CR as data", "1%\r2%\nb\rc\n", none, "1 1%\r2%", "2 b\rc"),
 		tell("CR as the end", "a\rb\r", none, "1 a", "notice line 1: lines end in a lone CR", "2 b"),
 		tell("longer than the window", long+"\r\nb\rc\n", none, "1 "+long, "2 b\rc"),

@@ -26,6 +26,9 @@ func (r *reader) readLines() error {
 		case r.hasFields():
 			err = r.emitJSON(line, text, false)
 		default:
+			if line == 1 && r.opts.Format == "" && (string(text) == "[" || string(text) == "{") {
+				r.notice(line, "each line becomes a record, but this looks like JSON over several lines (add --format jsonl)")
+			}
 			err = r.emit(line, text, text, nil)
 		}
 		if err != nil {
