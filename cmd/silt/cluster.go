@@ -104,21 +104,29 @@ func statusTable(s statusJSON) *table {
 	t.row(fmt.Sprintf("Cluster %s, %s", s.ClusterID, count(s.Replicas, "replica")))
 	t.row()
 	t.row("AGENT", "ADDRESS", "ZONE", "STATE", "PARTITIONS", "JOURNALS")
+	answers := map[string]bool{}
 	for _, a := range s.Agents {
+		answers[a.DiskID] = a.State != "unreachable"
 		t.row(a.Name, a.Address, orDash(a.Zone), a.State, a.Partitions, sizeText(a.JournalBytes))
 	}
 	t.row()
 	t.row("LANE", "OWNER", "STATE", "PARTITIONS", "UNFLUSHED", "AGE", "QUORUM", "COPIES")
 	for _, l := range s.Lanes {
+		// Only an owner that has the journal open knows what is in it, and who follows it.
+		open := l.State == "serving" || l.State == "stalled"
 		var copies []string
 		for _, d := range l.Replicas {
-			if !d.Live {
+			if open && !d.Live || !open && !answers[d.DiskID] {
 				d.Agent += " (down)"
 			}
 			copies = append(copies, d.Agent)
 		}
-		age := time.Duration(l.UnflushedAgeSeconds * float64(time.Second)).Round(100 * time.Millisecond)
-		t.row(l.ID, orDash(l.Owner), l.State, l.Partitions, sizeText(l.UnflushedBytes), age, l.Quorum, orDash(strings.Join(copies, ", ")))
+		unflushed, age := "unknown", "-"
+		if open || l.State == "closed" {
+			unflushed = sizeText(l.UnflushedBytes)
+			age = time.Duration(l.UnflushedAgeSeconds * float64(time.Second)).Round(100 * time.Millisecond).String()
+		}
+		t.row(l.ID, orDash(l.Owner), l.State, l.Partitions, unflushed, age, l.Quorum, orDash(strings.Join(copies, ", ")))
 	}
 	t.row()
 	for _, l := range s.Lanes {
@@ -175,7 +183,7 @@ func (a *app) drainCommand() *cobra.Command {
 			return err
 		}
 		a.stderr.status("")
-		return a.done(map[string]any{"agent": args[0], "drained": true}, "Agent %s has handed off its partitions.", args[0])
+		return a.done(map[string]any{"agent": args[0], "drained": true}, "Agent %s has handed off its partitions. It keeps the journal copies that no spare agent could take.", args[0])
 	})
 }
 
@@ -197,7 +205,8 @@ func (a *app) abandonCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "abandon", Short: "Give up the lost disks that lanes are waiting for", Args: arguments(0, 0),
 		Long: `Give up the lost disks that lanes are waiting for, so that their partitions serve again.
-Acknowledged records that were only on those disks are lost, and offsets resume past a recorded gap.
+What the other disks hold is kept. Acknowledged records that were only on those disks, if any, are
+lost, and offsets resume past a recorded gap.
 If a disk can be brought back, start its agent instead.
 
 Without --allow-loss it only reports, and exits 3 if there is something to give up.

@@ -26,7 +26,11 @@ var (
 )
 
 func (lostDisk) Status(context.Context, *connect.Request[siltv1.StatusRequest]) (*connect.Response[siltv1.StatusResponse], error) {
-	return connect.NewResponse(&siltv1.StatusResponse{Lanes: []*siltv1.LaneStatus{{WaitingFor: lostDisks}}, Problems: []string{"a lane waits"}}), nil
+	return connect.NewResponse(&siltv1.StatusResponse{Agents: []*siltv1.AgentStatus{
+		{Name: "a2", DiskId: "disk-8", State: siltv1.AgentState_AGENT_STATE_SERVING},
+	}, Lanes: []*siltv1.LaneStatus{{
+		State: siltv1.LaneState_LANE_STATE_WAITING, WaitingFor: lostDisks, Replicas: []*siltv1.Replica{{Agent: "a2", DiskId: "disk-8"}},
+	}}, Problems: []string{"a lane waits"}}), nil
 }
 
 func (lostDisk) Abandon(_ context.Context, r *connect.Request[siltv1.AbandonRequest]) (*connect.Response[siltv1.AbandonResponse], error) {
@@ -77,6 +81,8 @@ func TestLossIsNeverSilent(t *testing.T) {
 		stdout, stderr string
 	}{
 		{"cluster status", exitUnhealthy, "waits for disk disk-7 of agent a1", "1 problem"},
+		{"cluster status", exitUnhealthy, "unknown", "1 problem"},
+		{"cluster status", exitUnhealthy, "  a2\n", "1 problem"},
 		{"cluster status --json", exitUnhealthy, `"healthy":false`, "1 problem"},
 		{"cluster abandon", exitRefused, "1000000000", "--allow-loss"},
 		{"cluster abandon --yes", exitRefused, "1000000000", "--allow-loss"},

@@ -113,7 +113,7 @@ func testConsume(_ *testing.T, sh shell) {
 	head := sh
 	head.stdout = closedPipe{}
 	head.start("consume jobs --group g").exits(0)
-	sh.start("consume jobs --group g --from end").prints("3\n4\n5\n")
+	sh.start("consume jobs --group g --from end").exits(0, "--from is ignored").prints("3\n4\n5\n")
 	sh.start("consume jobs --group g").prints("")
 	sh.withInput("6\n").start("produce jobs").exits(0)
 	sh.start("consume jobs --group late --from end").prints("6\n")

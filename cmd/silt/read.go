@@ -85,6 +85,12 @@ caught up. It replaces the group's present member. Records that --key leaves out
 	cmd.Flags().StringVarP(&group, "group", "g", "", "the `GROUP` whose cursors to use; created if need be")
 	cobra.CheckErr(cmd.MarkFlagRequired("group"))
 	return a.withClient(cmd, func(ctx context.Context, c *client.Client, args []string) error {
+		if cmd.Flags().Changed("from") {
+			// Consume reports whatever is wrong with the topic or the group.
+			if cursors, err := c.Cursors(ctx, args[0], group); err == nil && len(cursors) > 0 {
+				a.notef("Group %q goes on from its cursors, so --from is ignored.", group)
+			}
+		}
 		defer r.showProgress()()
 		err := c.Consume(ctx, args[0], group, func(_ context.Context, records []client.Record) error {
 			handled, full, err := r.print(records)

@@ -93,7 +93,7 @@ func (v *countValue) Set(text string) error {
 	return nil
 }
 
-const positionHelp = "start, end, an age such as -2h, an RFC 3339 time, or PARTITION:OFFSET[,...]"
+const positionHelp = "start, end, an age such as -2h, a time such as 2024-01-31T12:00:00Z, or PARTITION:OFFSET[,...]"
 
 // position is a place in a topic, as --from and --until take it.
 type position struct {
