@@ -47,21 +47,21 @@ func TestAKillAtAnyStepOnTheWayToASegmentLosesNothing(t *testing.T) {
 	l := archiving(layout{replicas: 1})
 	l.segmentBytes = 8 << 10
 	simulate(t, l, func(c *cluster) {
-		m, p, met := c.all()[0], c.producer(0), map[step]bool{}
-		for n := range 40 {
-			nth := nthStep(n, m)
-			sprung := c.ambush(func(m *machine, s step) bool {
-				hit := nth(m, s)
-				met[s] = met[s] || hit
-				return hit
-			}, func(m *machine) { c.restart(m) })
-			p.archiveEach(3)
-			sprung(2 * time.Second)
-			c.awaitWhole()
-		}
-		for _, s := range []step{"before an upload", "after an upload", "before a transaction", "after a transaction", "after a removal", "before a deletion", "after a deletion"} {
-			if !met[s] {
-				c.t.Errorf("no kill came %s", s)
+		m, p := c.all()[0], c.producer(0)
+		for _, kind := range []step{
+			afterNewFile, "after a rename", "after a removal", "before an upload", "after an upload",
+			"before a transaction", "after a transaction", "before a deletion", "after a deletion",
+		} {
+			met := false
+			for n := range 5 {
+				nth := nthStep(n, m)
+				sprung := c.ambush(func(m *machine, s step) bool { return s == kind && nth(m, s) }, func(m *machine) { c.restart(m) })
+				p.archiveEach(3)
+				met = sprung(2*time.Second) || met
+				c.awaitWhole()
+			}
+			if !met {
+				c.t.Errorf("no kill came %s", kind)
 			}
 		}
 		c.awaitCollected()
