@@ -81,7 +81,11 @@ func (f *fetcher) fetch(ctx context.Context, pieces []*piece, put func(*piece, b
 	}
 	// The pack is about to become garbage, so nothing may have been passed over.
 	for _, p := range pieces {
-		if p.err == nil && p.batchBytes != p.extent.Bytes {
+		if p.err != nil || p.batchBytes == p.extent.Bytes {
+			continue
+		}
+		// A restore makes a pack's record from its index, which gives only an estimate of the bytes.
+		if restored := index.ClusterID != f.a.cfg.Meta.View().Cluster.GetId(); !restored || p.batchBytes == 0 {
 			p.err = p.explain(fmt.Errorf("%w: it has %d bytes of records there, and the metadata %d", segment.ErrCorrupt, p.batchBytes, p.extent.Bytes))
 		}
 	}

@@ -110,7 +110,7 @@ func (l *later) add(pack *storedpb.Pack, index *segment.Index) {
 		sharing[run.Block]++
 	}
 	for _, run := range index.Runs {
-		// A range's bytes only pace reads, so a share of its block will do.
+		// The exact bytes would take reading the whole pack, so the archiver makes do with a share of the block.
 		ranges, size := l.ranges[run.Partition], max(1, index.Blocks[run.Block].Size/sharing[run.Block])
 		if n := len(ranges); n > 0 && ranges[n-1].pack == pack {
 			last := &ranges[n-1]

@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/silt/silt/internal/apierr"
 	"github.com/silt/silt/internal/storedpb"
@@ -18,6 +20,7 @@ import (
 	"github.com/silt/silt/metadata/kv"
 	"github.com/silt/silt/segment"
 	"github.com/silt/silt/tiering"
+	"github.com/silt/silt/tiering/archive"
 	"github.com/silt/silt/tiering/bucket"
 )
 
@@ -59,6 +62,23 @@ func TestTopicsRecordsAndCursorsComeBack(t *testing.T) {
 		c.flush("orders", 0, 2)
 		c.requireOffsets(0, 2, 9, resume, resume+2)
 		c.requireOffsets(1, 0, 3)
+	})
+}
+
+func TestPacksFromAfterTheSnapshotAreArchived(t *testing.T) {
+	story(t, func(t *testing.T, lost *cluster) {
+		lost.snapshot()
+		lost.flush("orders", 0, 40)
+		c, _ := lost.restore(Options{})
+		c.claim()
+		archiver := archive.New(archive.Config{
+			Meta: c.meta, Bucket: c.store, Lasting: c.store, Tenures: func() []metadata.Tenure { return []metadata.Tenure{c.flusher.Tenure} },
+			Busy: func() bool { return false }, MemoryBytes: 8 << 20, StageBytes: 8 << 20, Now: time.Now, Logger: slog.New(slog.DiscardHandler),
+		})
+		if err := archiver.Archive(t.Context(), ""); err != nil || c.topic("orders").Archived(0) != resume {
+			t.Fatalf("archived up to offset %d: %v", c.topic("orders").Archived(0), err)
+		}
+		c.requireOffsets(0, 0, 45)
 	})
 }
 
