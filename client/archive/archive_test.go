@@ -317,6 +317,7 @@ func testDamage(t *testing.T, w *world) {
 	flipped[30] ^= 1
 	for _, spoil := range []func() error{
 		func() error { return os.WriteFile(file.URL, flipped, 0o600) },
+		func() error { return os.WriteFile(file.URL, sound[:len(sound)-1], 0o600) },
 		func() error { return os.Remove(file.URL) },
 	} {
 		ok(t, spoil())

@@ -38,6 +38,6 @@ func public(err error) error {
 }
 
 func isDamage(err error) bool {
-	return apierr.CodeOf(err) == apierr.Damaged || errors.Is(err, bucket.ErrNotFound) ||
+	return apierr.CodeOf(err) == apierr.Damaged || errors.Is(err, bucket.ErrNotFound) || errors.Is(err, bucket.ErrTruncated) ||
 		errors.Is(err, segment.ErrCorrupt) || errors.Is(err, segment.ErrUnsupported)
 }

@@ -275,7 +275,7 @@ func (w *world) requireProblem(words ...string) {
 }
 
 func TestADamagedPackStopsOnlyItsPartition(t *testing.T) {
-	for _, how := range []string{"flipped", "missing", "trimmed"} {
+	for _, how := range []string{"flipped", "missing", "truncated", "trimmed"} {
 		t.Run(how, func(t *testing.T) {
 			inWorld(t, metadata.TopicSettings{Partitions: 2}, func(w *world) {
 				w.flushAll(2, 10)
@@ -283,8 +283,11 @@ func TestADamagedPackStopsOnlyItsPartition(t *testing.T) {
 				name := w.names("packs/")[1]
 				w.flushAll(2, 10)
 				repair := w.damage(name, 5)
-				if how == "missing" {
+				switch how {
+				case "missing":
 					w.must(w.objects.Delete(w.ctx, name))
+				case "truncated":
+					w.must(w.objects.Put(w.ctx, name, strings.NewReader("?"), 1))
 				}
 				if err := w.a.Archive(w.ctx, ""); apierr.CodeOf(err) != apierr.Damaged || !strings.Contains(err.Error(), name) {
 					t.Fatalf("got %v", err)

@@ -57,7 +57,7 @@ type troubles struct {
 }
 
 func damaged(err error) bool {
-	return apierr.CodeOf(err) == apierr.Damaged || errors.Is(err, bucket.ErrNotFound) ||
+	return apierr.CodeOf(err) == apierr.Damaged || errors.Is(err, bucket.ErrNotFound) || errors.Is(err, bucket.ErrTruncated) ||
 		errors.Is(err, segment.ErrCorrupt) || errors.Is(err, segment.ErrUnsupported)
 }
 

@@ -12,10 +12,13 @@ import (
 	"unicode"
 )
 
-// An error that is neither of these may pass, so its call is worth repeating.
+// An error that is none of these may pass, so its call is worth repeating.
 var (
 	// ErrNotFound means that the store has no such object.
 	ErrNotFound = errors.New("no such object")
+	// ErrTruncated means that the store has the object, and that it ends before the range asked for
+	// does. An answer that breaks off on the way is not this.
+	ErrTruncated = errors.New("the object is too short")
 	// ErrSetup marks a definite refusal, which repeating the call won't cure.
 	ErrSetup = errors.New("the bucket can't be used")
 )
@@ -100,6 +103,14 @@ func readFull(r io.ReaderAt, p []byte, off int64) error {
 
 func errShort(got, want, off int64) error {
 	return fmt.Errorf("got %d of %d bytes at offset %d: %w", got, want, off, io.ErrUnexpectedEOF)
+}
+
+// checkRange refuses a range that reaches past the end of an object of size bytes.
+func checkRange(p []byte, off, size int64) error {
+	if int64(len(p)) > size-off {
+		return fmt.Errorf("%w: it has %d bytes, and %d are wanted at offset %d", ErrTruncated, size, len(p), off)
+	}
+	return nil
 }
 
 func errTooLarge(maxBytes int64) error {

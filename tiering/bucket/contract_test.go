@@ -41,7 +41,7 @@ var contract = map[string]func(*testing.T, Store){
 		}
 		for _, off := range []int64{991, 1000, 5000} {
 			err := s.ReadAt(t.Context(), "object", make([]byte, 10), off)
-			requireError(t, err, io.ErrUnexpectedEOF, s.URL("object"))
+			requireError(t, err, ErrTruncated, s.URL("object"))
 		}
 		requireError(t, s.ReadAt(t.Context(), "object", make([]byte, 1), -1), ErrSetup, "negative")
 		_, err := s.Get(t.Context(), "object", 999)
@@ -203,7 +203,7 @@ func requireError(t *testing.T, err, kind error, words ...string) {
 	if err == nil || kind != nil && !errors.Is(err, kind) {
 		t.Fatalf("got %v, want an error of kind %v", err, kind)
 	}
-	for _, other := range []error{ErrNotFound, ErrSetup, io.EOF} {
+	for _, other := range []error{ErrNotFound, ErrTruncated, ErrSetup, io.EOF} {
 		if other != kind && errors.Is(err, other) {
 			t.Fatalf("%q must not be %q", err, other)
 		}

@@ -92,7 +92,12 @@ func (f *folder) ReadAt(ctx context.Context, name string, p []byte, off int64) e
 	}
 	err := checkCall(ctx, name, off)
 	if err == nil {
-		err = f.read(name, func(file *os.File, _ int64) error { return readFull(file, p, off) })
+		err = f.read(name, func(file *os.File, size int64) error {
+			if err := checkRange(p, off, size); err != nil {
+				return err
+			}
+			return readFull(file, p, off)
+		})
 	}
 	return failure(f, "read", name, err)
 }

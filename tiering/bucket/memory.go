@@ -44,7 +44,10 @@ func (m *Memory) ReadAt(ctx context.Context, name string, p []byte, off int64) e
 	}
 	data, err := m.find(ctx, name, off)
 	if err == nil {
-		err = readFull(bytes.NewReader(data), p, off)
+		err = checkRange(p, off, int64(len(data)))
+	}
+	if err == nil {
+		copy(p, data[off:])
 	}
 	return failure(m, "read", name, err)
 }

@@ -9,6 +9,7 @@ import (
 	"iter"
 	"net/url"
 	"os"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -101,15 +102,23 @@ func (s *s3Store) readAt(ctx context.Context, name string, p []byte, off int64) 
 	}
 	body, _, header, err := s.core.GetObject(ctx, s.bucket, s.prefix+name, options)
 	if minio.ToErrorResponse(err).Code == "InvalidRange" {
-		return errShort(0, int64(len(p)), off)
+		return fmt.Errorf("%w: it ends before offset %d", ErrTruncated, off)
 	}
 	if err != nil {
 		return s.explain(err)
 	}
 	defer func() { _ = body.Close() }()
 	// A server or proxy that ignores the range sends the start of the object instead.
-	if sent := cmp.Or(header.Get("Content-Range"), "bytes 0-"); !strings.HasPrefix(sent, fmt.Sprintf("bytes %d-", off)) {
+	sent := cmp.Or(header.Get("Content-Range"), "bytes 0-")
+	if !strings.HasPrefix(sent, fmt.Sprintf("bytes %d-", off)) {
 		return fmt.Errorf("asked %s for offset %d, and it sent %q", s.endpoint, off, sent)
+	}
+	// Only the size that the server states tells a short object from a broken connection.
+	_, stated, _ := strings.Cut(sent, "/")
+	if size, err := strconv.ParseInt(stated, 10, 64); err == nil {
+		if err := checkRange(p, off, size); err != nil {
+			return err
+		}
 	}
 	n, err := io.ReadFull(body, p)
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {

@@ -229,7 +229,7 @@ func TestKeysAndTimesSkipRowGroups(t *testing.T) {
 }
 
 func TestDamageInTheArchiveIsNamedAndNeverSkipped(t *testing.T) {
-	for _, kind := range []string{"group", "footer", "missing", "manifest", "another partition's"} {
+	for _, kind := range []string{"group", "footer", "missing", "truncated", "manifest", "another partition's"} {
 		t.Run(kind, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				w := newWorld(t)
@@ -243,6 +243,8 @@ func TestDamageInTheArchiveIsNamedAndNeverSkipped(t *testing.T) {
 					w.flip(name, refs[3].Size-100)
 				case "missing":
 					_ = w.Delete(t.Context(), name)
+				case "truncated":
+					w.truncate(name)
 				case "manifest":
 					name, says, good = root.Name, "offsets 0 to 159 of partition 0", 0
 					w.flip(name, 50)

@@ -76,6 +76,17 @@ func (w *world) flip(name string, at int64) {
 	}
 }
 
+// truncate drops an object's last byte.
+func (w *world) truncate(name string) {
+	data, err := w.Get(context.Background(), name, math.MaxInt32)
+	if err == nil {
+		err = w.Put(context.Background(), name, bytes.NewReader(data), int64(len(data))-1)
+	}
+	if err != nil {
+		w.t.Fatal(err)
+	}
+}
+
 // drain reads wants to their ends or errors, and calls visit with each record.
 func (w *world) drain(r *Reader, wants []Want, maxBytes int, visit func(p int, record batch.Record)) map[int]error {
 	failed := map[int]error{}

@@ -103,6 +103,15 @@ func TestLastingFaultsAreNamedAndNotCached(t *testing.T) {
 	}
 }
 
+func TestATruncatedPackIsDamage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := filled(t, 1, 1, 1, 10)
+		w.truncate(w.packs[0].Name)
+		err := w.newReader(0).Read(t.Context(), []Want{w.want(0, 0)}, mib)[0].Err
+		requireError(t, err, apierr.Damaged, w.packs[0].Name, "offsets 0 to 0", "too short")
+	})
+}
+
 // flipAt damages the first pack's byte at offset.
 func flipAt(offset int64) func(context.Context, get, []byte) error {
 	return func(_ context.Context, g get, p []byte) error {

@@ -24,7 +24,9 @@ const (
 var errMismatch = errors.New("wrong object")
 
 func codeOf(err error) apierr.Code {
-	for _, damage := range []error{bucket.ErrNotFound, errMismatch, segment.ErrCorrupt, segment.ErrUnsupported, batch.ErrCorrupt, batch.ErrTooLarge} {
+	for _, damage := range []error{
+		bucket.ErrNotFound, bucket.ErrTruncated, errMismatch, segment.ErrCorrupt, segment.ErrUnsupported, batch.ErrCorrupt, batch.ErrTooLarge,
+	} {
 		if errors.Is(err, damage) {
 			return apierr.Damaged
 		}
