@@ -53,6 +53,9 @@ func (a *Archiver) expirable(ctx context.Context, at place) (bool, error) {
 		return false, nil
 	}
 	h, err := a.headOf(ctx, at)
+	if damaged(err) && span.Start < start { // a trim may have given that manifest up
+		return true, nil
+	}
 	return err == nil && (h.first.End <= start || p.expired(h.oldest.Extent(), span.Bytes-h.oldest.Bytes)), err
 }
 
@@ -91,7 +94,7 @@ func (d *draft) expire(ctx context.Context) error {
 	var refs []segment.SegmentRef
 	for ref, err := range d.a.trees.Walk(ctx, d.Partition, d.tree, 0) {
 		if err != nil {
-			return err
+			return d.dropTrimmed(ctx, err)
 		}
 		if ref.Rows > 0 {
 			refs = append(refs, ref)
@@ -106,6 +109,15 @@ func (d *draft) expire(ctx context.Context) error {
 	}
 	d.next.Start, d.bySettings = start, start > d.next.GetStart()
 	return d.edit(ctx, tree.Change{DropBefore: start})
+}
+
+// dropTrimmed is what expire can still do after a failure to read a manifest, which it returns if that is nothing.
+func (d *draft) dropTrimmed(ctx context.Context, failure error) error {
+	was := d.tree
+	if !damaged(failure) || d.edit(ctx, tree.Change{DropBefore: d.next.GetStart()}) != nil || d.tree.Equal(was) {
+		return failure
+	}
+	return nil
 }
 
 // expireDue applies retention, and drops the segments that trims have left behind.

@@ -162,3 +162,25 @@ func TestATrimDuringACommitHolds(t *testing.T) {
 		w.verify()
 	})
 }
+
+func TestATrimGivesUpAManifestThatIsLost(t *testing.T) {
+	inWorld(t, metadata.TopicSettings{}, func(w *world) {
+		w.a.cfg.SegmentBytes = 1
+		for range 13 {
+			w.segment(w.random(1, 10, 10)...)
+		}
+		root := w.topic().Tree(0).Root
+		w.must(w.objects.Delete(w.ctx, root.Name))
+		w.flush(w.random(13, 10, 10))
+		w.trim(0, root.End-1)
+		w.tick(after)
+		w.equal("the root, while it has a record", w.topic().Tree(0).Root.Name, root.Name)
+
+		w.trim(0, root.End)
+		w.tick(lastDamagedRest)
+		w.tick(lastDamagedRest)
+		w.requireArchived()
+		w.equal("problems", w.a.Problems(), []string{})
+		w.equal("orphans", len(w.check()), root.Segments)
+	})
+}

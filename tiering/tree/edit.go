@@ -23,7 +23,8 @@ type Change struct {
 	// Append starts where the tree ends, or anywhere if the tree is empty.
 	Append []segment.SegmentRef
 	// DropBefore drops up to MaxDrop of the segments that end at or before this offset. Repeat it
-	// until the tree stays the same.
+	// until the tree stays the same. A manifest that ends there too goes even if it is lost, and
+	// what it listed is left as orphans.
 	DropBefore int64
 }
 
@@ -160,14 +161,22 @@ func (e *editor) drop(ctx context.Context, before int64) error {
 		}
 		return true
 	}
+	giveUp := func(n *node) bool {
+		if n.ref.End > before {
+			return false
+		}
+		*n = node{ref: n.ref, segments: []segment.SegmentRef{segment.Gap(n.ref.Start, n.ref.End)}}
+		end = n.ref.End
+		return true
+	}
 	if e.root == nil {
 		more(e.newest)
-	} else if all, err := e.eachLeaf(ctx, e.root, more); err != nil {
+	} else if all, err := e.eachLeaf(ctx, e.root, more, giveUp); err != nil {
 		return err
 	} else if all {
 		more(e.newest)
 	}
-	if count == 0 {
+	if end == start {
 		return nil
 	}
 	removed, err := e.splice(ctx, start, end, nil)

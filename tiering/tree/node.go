@@ -3,9 +3,11 @@ package tree
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/silt/silt/segment"
+	"github.com/silt/silt/tiering/bucket"
 )
 
 // node is a manifest during an edit.
@@ -66,12 +68,16 @@ func (e *editor) change(ctx context.Context, n *node) error {
 }
 
 // eachLeaf visits the leaves under n in order, and reports whether every visit returned true.
-func (e *editor) eachLeaf(ctx context.Context, n *node, visit func([]segment.SegmentRef) bool) (all bool, err error) {
+// A manifest that is missing or corrupt is an error, unless giveUp takes it.
+func (e *editor) eachLeaf(ctx context.Context, n *node, visit func([]segment.SegmentRef) bool, giveUp func(*node) bool) (all bool, err error) {
 	if err := e.read(ctx, n); err != nil {
+		if (errors.Is(err, bucket.ErrNotFound) || errors.Is(err, segment.ErrCorrupt)) && giveUp(n) {
+			return true, nil
+		}
 		return false, err
 	}
 	for _, child := range n.children {
-		if all, err := e.eachLeaf(ctx, child, visit); !all {
+		if all, err := e.eachLeaf(ctx, child, visit, giveUp); !all {
 			return false, err
 		}
 	}

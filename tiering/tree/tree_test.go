@@ -281,3 +281,30 @@ func TestOnlyOwnAndAncestorsManifestsAreRead(t *testing.T) {
 		t.Fatalf("foreign: %v; misplaced: %v; inherited: %v", foreign, misplaced, inherited)
 	}
 }
+
+func TestAnyLostManifestCanBeDroppedPast(t *testing.T) {
+	build := func() *archive {
+		a := newArchive(t, tiny)
+		a.model = a.run(0, 2*MaxDrop+20)
+		a.edit(Change{Append: a.model})
+		return a
+	}
+	var lose func(segment.ManifestRef)
+	lose = func(ref segment.ManifestRef) {
+		a := build()
+		m, err := a.trees.Manifest(t.Context(), partition, ref)
+		if err := errors.Join(err, a.Delete(t.Context(), ref.Name)); err != nil {
+			t.Fatal(err)
+		}
+		for range 3 {
+			a.edit(Change{DropBefore: ref.End})
+		}
+		if got := a.walk(0); !slices.Equal(got, a.model[ref.End/1000:]) {
+			t.Fatalf("without %s, %d segments are left", ref.Name, len(got))
+		}
+		for _, child := range m.Manifests {
+			lose(child)
+		}
+	}
+	lose(*build().tree.Root)
+}
