@@ -22,6 +22,14 @@ type Tenure struct {
 	Epoch int64
 }
 
+const epochsPerGeneration = 10_000_000
+
+// EpochFloor returns the epoch below which no lane of a cluster has ever been. Each restore raises
+// it, so that no object of a lost cluster looks like an upload under way.
+func EpochFloor(cluster *storedpb.Cluster) int64 {
+	return int64(len(cluster.GetAncestors())) * epochsPerGeneration
+}
+
 // hold makes t depend on the tenure, and returns a copy of the lane's record.
 func (t *txn) hold(v *View, tenure Tenure) (*storedpb.Lane, error) {
 	lane := v.Lanes[tenure.Lane]
@@ -38,8 +46,9 @@ func (s *Store) Claim(ctx context.Context, from Tenure, owner *storedpb.Agent) (
 	var claimed *storedpb.Lane
 	_, err := s.update(ctx, func(v *View, t *txn) (err error) {
 		claimed = v.Lanes[from.Lane]
+		epoch := max(from.Epoch, EpochFloor(v.Cluster)) + 1
 		switch {
-		case claimed.GetEpoch() == from.Epoch+1 && claimed.GetOwner().GetIncarnation() == owner.GetIncarnation():
+		case claimed.GetEpoch() == epoch && claimed.GetOwner().GetIncarnation() == owner.GetIncarnation():
 			return nil
 		case claimed == nil && from.Epoch == 0:
 			claimed = &storedpb.Lane{Id: from.Lane}
@@ -49,8 +58,7 @@ func (s *Store) Claim(ctx context.Context, from Tenure, owner *storedpb.Agent) (
 				return err
 			}
 		}
-		claimed.Epoch++
-		claimed.Owner = owner
+		claimed.Epoch, claimed.Owner = epoch, owner
 		t.put(lanesPrefix+from.Lane, claimed)
 		return nil
 	})

@@ -10,13 +10,8 @@ import (
 	"github.com/silt/silt/metadata"
 )
 
-const (
-	// PacksPrefix starts the name of every pack.
-	PacksPrefix = "packs/"
-	// EpochsPerGeneration is how far a restore moves the lanes' epochs, so that no object of the lost
-	// cluster looks like an upload under way.
-	EpochsPerGeneration = 10_000_000
-)
+// PacksPrefix starts the name of every pack.
+const PacksPrefix = "packs/"
 
 // PackName is what a pack's name says. A lane's names ascend.
 //

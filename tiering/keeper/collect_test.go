@@ -353,3 +353,32 @@ func TestAPurgeSurvivesAnotherThatDeletesItsSnapshot(t *testing.T) {
 		w.equal("objects", w.data(), w.named(w.view()))
 	})
 }
+
+func TestAPurgeFindsWhatALostClusterWroteAfterItsLastSnapshot(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.segments(1)
+		w.pass(2 * time.Minute)
+		w.a.stop()
+		p, unknown := segment.Partition{Topic: w.topicID}, metadata.Tenure{Lane: "3", Epoch: 1}
+		late := []string{
+			metadata.ArchiveName{Partition: segment.Partition{Topic: w.topicID, Index: 1}, End: 1, Tenure: w.flusher.Tenure, Version: 1}.New(),
+			metadata.ArchiveName{Partition: p, End: 1, Tenure: metadata.Tenure{Lane: "2", Epoch: 1}, Version: 9}.New(),
+			metadata.ArchiveName{Partition: p, End: 1, Tenure: unknown, Version: 2}.New(),
+			tiering.PackName{Tenure: unknown, Sequence: 1}.New(),
+		}
+		for _, name := range late {
+			w.put(name, "?")
+		}
+		w.restore()
+		lane, err := w.meta.Claim(w.ctx, metadata.Tenure{Lane: "2"}, &storedpb.Agent{Incarnation: "new"})
+		w.must(err)
+		underWay := tiering.PackName{Tenure: metadata.Tenure{Lane: "2", Epoch: lane.GetEpoch()}, Sequence: 1}.New()
+		w.put(underWay, "?")
+		w.must(w.meta.AllowDeletion(w.ctx))
+
+		_, _, err = w.start("b").Purge(w.ctx, w.topicID)
+		w.must(err)
+		w.equal("deleted", w.missing(append(late, underWay)), late)
+		w.requireWhole()
+	})
+}

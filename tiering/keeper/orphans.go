@@ -100,18 +100,20 @@ func (k *Keeper) orphans(ctx context.Context, state *metadata.State, names []str
 func packSettled(v *metadata.View, name string) bool {
 	n, ok := tiering.ParsePackName(name)
 	lane := v.Lanes[n.Lane]
-	if checkpoint := lane.GetCheckpoint().GetName(); !ok || lane == nil || name == checkpoint {
+	if checkpoint := lane.GetCheckpoint().GetName(); !ok || name == checkpoint {
 		return false
-	} else if name < checkpoint {
+	} else if name < checkpoint || n.Epoch < metadata.EpochFloor(v.Cluster) {
 		return true
 	}
-	return lane.Closed() && n.Epoch < lane.GetEpoch()
+	return lane != nil && lane.Closed() && n.Epoch < lane.GetEpoch()
 }
 
 // archiveSettled reports whether a segment or a manifest is committed already or never will be.
 func archiveSettled(v *metadata.View, n metadata.ArchiveName) bool {
 	topic, lane := v.Topics[n.Partition.Topic], v.Lanes[n.Tenure.Lane]
 	switch {
+	case n.Tenure.Epoch < metadata.EpochFloor(v.Cluster): // of a lost cluster, whose last lanes and partitions etcd may lack
+		return true
 	case lane == nil || n.Tenure.Epoch > lane.GetEpoch(): // etcd knows nothing of its writer
 		return false
 	case topic == nil:
@@ -125,7 +127,7 @@ func archiveSettled(v *metadata.View, n metadata.ArchiveName) bool {
 // acquit takes the objects of a partition's tree out of suspects.
 func (k *Keeper) acquit(ctx context.Context, v *metadata.View, p segment.Partition, suspects map[string]bool) error {
 	topic := v.Topics[p.Topic]
-	if topic == nil {
+	if topic == nil || p.Index >= topic.Partitions() {
 		return nil
 	}
 	for name, err := range k.trees.Objects(ctx, p, topic.Tree(p.Index)) {

@@ -83,7 +83,7 @@ func newPlan(from *snapshot.Snapshot, later *later, cluster *storedpb.Cluster, n
 // closeLanes leaves every lane needing no disk, at an epoch that the lost cluster never reached.
 func (p *plan) closeLanes(v *metadata.View, seen map[string]int64) error {
 	count := len(v.Lanes)
-	p.epoch = int64(len(p.Cluster.GetAncestors())) * tiering.EpochsPerGeneration
+	p.epoch = metadata.EpochFloor(p.Cluster)
 	for id, lane := range v.Lanes {
 		p.epoch = max(p.epoch, lane.GetEpoch()+1)
 		p.lanes[id] = &storedpb.Lane{Id: id, Owner: &storedpb.Agent{Name: lane.GetOwner().GetName()}}

@@ -20,6 +20,7 @@ import (
 	"github.com/silt/silt/internal/peerpb"
 	"github.com/silt/silt/metadata"
 	siltv1 "github.com/silt/silt/proto/silt/v1"
+	"github.com/silt/silt/tiering"
 	"github.com/silt/silt/tiering/keeper"
 )
 
@@ -152,9 +153,13 @@ func (e *erasure) retirePacks(ctx context.Context) error {
 	})
 }
 
-// packOf returns the name of a pack that has offsets which a topic had flushed, or "".
+// packOf returns the name of a pack that may have offsets which a topic had flushed, or "".
 func packOf(v *metadata.View, flushed *metadata.Topic) string {
 	for name, pack := range v.Packs {
+		// A restore lists only the ranges that it took from a pack, which may hold others.
+		if n, ok := tiering.ParsePackName(name); ok && n.Epoch < metadata.EpochFloor(v.Cluster) {
+			return name
+		}
 		for _, ranges := range pack.GetTopics() {
 			for i, p := range ranges.GetPartitions() {
 				if ranges.GetTopicId() == flushed.GetId() && p < flushed.Partitions() && ranges.GetStarts()[i] < flushed.Flushed(p) {

@@ -16,9 +16,12 @@ import (
 	"github.com/silt/silt/internal/apierr"
 	"github.com/silt/silt/internal/await"
 	"github.com/silt/silt/internal/disk/faultdisk"
+	"github.com/silt/silt/internal/storedpb"
+	"github.com/silt/silt/metadata"
 	siltv1 "github.com/silt/silt/proto/silt/v1"
 	"github.com/silt/silt/segment"
 	"github.com/silt/silt/segment/batch"
+	"github.com/silt/silt/tiering"
 	"github.com/silt/silt/tiering/snapshot"
 )
 
@@ -261,6 +264,17 @@ func TestEraseDoesNotWaitForAnAgentThatLeftWithNoJournal(t *testing.T) {
 		w.equal(report.GetAgents(), []string{"a", "b", "d"})
 		w.equal(w.copies(w.a, w.b, w.c, d), []string{})
 	})
+}
+
+func TestEraseWaitsForALostClustersPacksWhateverTheyList(t *testing.T) {
+	restored := &storedpb.Cluster{Ancestors: []string{"lost"}}
+	for epoch, wanted := range map[int64]bool{1: true, metadata.EpochFloor(restored): false} {
+		name := tiering.PackName{Tenure: metadata.Tenure{Lane: "1", Epoch: epoch}, Sequence: 1}.New()
+		v := &metadata.View{Cluster: restored, Packs: map[string]*storedpb.Pack{name: {Topics: []*storedpb.PackTopic{{TopicId: "other"}}}}}
+		if got := packOf(v, &metadata.Topic{Topic: &storedpb.Topic{Id: "orders"}}); (got == name) != wanted {
+			t.Errorf("with a pack of epoch %d, got %q", epoch, got)
+		}
+	}
 }
 
 func TestEraseRefusesBadInput(t *testing.T) {
