@@ -7,6 +7,7 @@ package archive
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -90,17 +91,23 @@ func (b *Bucket) Refresh(ctx context.Context) error {
 	}
 }
 
-// newer returns a topic as of a later snapshot than the one that it came from, if there is one. Objects
-// are deleted some time after they are replaced, so a long read can outlive its snapshot.
-func (b *Bucket) newer(ctx context.Context, t topic) (topic, bool) {
-	if b.snapshot.Load().View.Revision == t.revision && b.Refresh(ctx) != nil {
-		return t, false
+// newer returns a topic as of a later snapshot than the one in which an object failed, or else what
+// to make of that failure. Objects are deleted some time after they are replaced, so a long read can
+// outlive its snapshot, and a missing one is damage only if the newest snapshot names it.
+func (b *Bucket) newer(ctx context.Context, t topic, failure error) (topic, error) {
+	if b.snapshot.Load().View.Revision == t.revision {
+		if err := b.Refresh(ctx); err != nil && errors.Is(failure, bucket.ErrNotFound) {
+			return t, fmt.Errorf("%s; it may have been replaced, but the newest snapshot can't tell: %w", failure.Error(), err)
+		}
 	}
-	view := b.snapshot.Load().View
-	if later := view.Topics[t.GetId()]; later != nil && view.Revision > t.revision {
-		return topic{later, view.Revision, t.liveStarts}, true
+	switch view := b.snapshot.Load().View; {
+	case view.Revision == t.revision:
+		return t, failure
+	case view.Topics[t.GetId()] == nil:
+		return t, apierr.New(apierr.TopicNotFound, "topic %q was deleted while it was being read", t.GetName())
+	default:
+		return topic{view.Topics[t.GetId()], view.Revision, t.liveStarts}, nil
 	}
-	return t, false
 }
 
 // topic is a topic as one snapshot has it.

@@ -131,6 +131,8 @@ func TestBucket(t *testing.T) {
 		"damage": testDamage, "trim": testTrim, "replaced": testReplaced, "cancel": testCancel, "overwritten": testRecordsAreTheCallers,
 		"stalled": testAStalledPartitionHoldsUpNoOther, "outages": testAReadOutlastsAnyNumberOfBriefOutages,
 		"trimmed-since": testThroughLeavesOutWhatWasTrimmedSinceTheSnapshot, "through-damage": testThroughHandsDamageToTheCluster,
+		"no-snapshot": testAnUnreachableSnapshotProvesNoDamage, "deleted": testADeletedTopicIsNotDamaged,
+		"stale-listing": testAListingThatOutlivesItsSnapshotSaysSo,
 	} {
 		t.Run(name, func(t *testing.T) {
 			must(c.CreateTopic(t.Context(), name, client.TopicSettings{Partitions: 2}))

@@ -79,16 +79,15 @@ func (b *Bucket) insist(ctx context.Context, t topic, work func(topic) (progress
 		if progressed {
 			attempts = 1
 		}
-		switch {
-		case err == nil || ctx.Err() != nil:
+		if err == nil || ctx.Err() != nil {
 			return err
-		case isDamage(err):
-			var ok bool
-			if t, ok = b.newer(ctx, t); !ok {
-				return err
+		}
+		if isDamage(err) {
+			if t, err = b.newer(ctx, t, err); err == nil {
+				continue
 			}
-			continue
-		case !apierr.Transient(err) || errors.Is(err, bucket.ErrSetup) || attempts == maxAttempts:
+		}
+		if !apierr.Transient(err) || errors.Is(err, bucket.ErrSetup) || attempts == maxAttempts {
 			return err
 		}
 		select {

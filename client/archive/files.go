@@ -2,12 +2,14 @@ package archive
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 
 	"github.com/silt/silt/client"
 	"github.com/silt/silt/client/internal/selection"
 	"github.com/silt/silt/internal/apierr"
+	"github.com/silt/silt/tiering/bucket"
 	"github.com/silt/silt/tiering/iceberg"
 )
 
@@ -61,6 +63,12 @@ func (b *Bucket) files(ctx context.Context, t topic, p int32, o *selection.Optio
 		return apierr.Overtaken(t.GetName(), p, s.start, t.Start(p))
 	}
 	for ref, err := range b.trees.Walk(ctx, t.partition(p), t.Tree(p), s.start) {
+		if errors.Is(err, bucket.ErrNotFound) {
+			// Going on in a later snapshot could list a merged segment after its parts.
+			if _, err = b.newer(ctx, t, err); err == nil {
+				err = errors.New("the segments may have been rewritten since the snapshot; list again")
+			}
+		}
 		if err != nil {
 			return fmt.Errorf("listing topic %q, partition %d: %w", t.GetName(), p, err)
 		}

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/silt/silt/client"
 	"github.com/silt/silt/client/internal/selection"
 	"github.com/silt/silt/internal/apierr"
 	"github.com/silt/silt/segment"
@@ -43,6 +44,10 @@ func (b *Bucket) Verify(ctx context.Context, topic string) iter.Seq2[Check, erro
 				v.next = max(v.next, v.topic.Start(p))
 			}
 		}) {
+			if errors.Is(check.Err, client.ErrTopicNotFound) {
+				yield(Check{}, check.Err)
+				return
+			}
 			if !yield(check, nil) {
 				return
 			}
@@ -75,8 +80,7 @@ func (v *verifier) extents(ctx context.Context, extents []segment.Extent) error 
 		check.Records, children, check.Err = v.object(ctx, e)
 		if errors.Is(check.Err, bucket.ErrNotFound) {
 			// It may have been replaced, and then deleted in good order.
-			var later bool
-			if v.topic, later = v.b.newer(ctx, v.topic); later {
+			if v.topic, check.Err = v.b.newer(ctx, v.topic, check.Err); check.Err == nil {
 				return errSuperseded
 			}
 		}
