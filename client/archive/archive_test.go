@@ -132,6 +132,7 @@ func TestBucket(t *testing.T) {
 		"stalled": testAStalledPartitionHoldsUpNoOther, "outages": testAReadOutlastsAnyNumberOfBriefOutages,
 		"trimmed-since": testThroughLeavesOutWhatWasTrimmedSinceTheSnapshot, "through-damage": testThroughHandsDamageToTheCluster,
 		"no-snapshot": testAnUnreachableSnapshotProvesNoDamage, "deleted": testADeletedTopicIsNotDamaged,
+		"verify-afresh": testVerifyTrustsNoCache, "overlong": testVerifyFindsBytesAfterASegment,
 		"stale-listing": testAListingThatOutlivesItsSnapshotSaysSo,
 	} {
 		t.Run(name, func(t *testing.T) {

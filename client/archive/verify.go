@@ -38,6 +38,7 @@ func (b *Bucket) Verify(ctx context.Context, topic string) iter.Seq2[Check, erro
 			yield(Check{}, err)
 			return
 		}
+		b.reader.Forget() // What an earlier read fetched says nothing of what the bucket holds now.
 		for check := range inParallel(ctx, partitions, func(ctx context.Context, p int32, send func(Check) bool) {
 			v := verifier{b: b, topic: t, p: p, next: t.Start(p), end: t.Flushed(p), send: send}
 			for errors.Is(v.extents(ctx, v.topic.Extents(p, v.next)), errSuperseded) {
@@ -119,6 +120,10 @@ func (v *verifier) object(ctx context.Context, e segment.Extent) (records int64,
 		}
 		if footer.Partition != partition || !slices.Contains(v.b.snapshot.Load().View.ClusterIDs(), footer.ClusterID) {
 			return 0, nil, apierr.New(apierr.Damaged, "object %s holds %v of cluster %s", e.Segment.Name, footer.Partition, footer.ClusterID)
+		}
+		// Other Parquet readers look for the footer at the object's end.
+		if v.b.store.ReadAt(ctx, e.Segment.Name, make([]byte, 1), e.Segment.Size) == nil {
+			return 0, nil, apierr.New(apierr.Damaged, "object %s is longer than its %d bytes", e.Segment.Name, e.Segment.Size)
 		}
 		return e.Segment.Rows, nil, nil
 	}
