@@ -54,8 +54,12 @@ func encodeMetadata(topicID, location, listURL string, v version, at time.Time, 
 		"last-partition-id":     partitionFieldID,
 		"sort-orders":           []object{{"order-id": 0, "fields": []object{}}},
 		"default-sort-order-id": 0,
-		// The segments are the log itself, so Iceberg's tools must not expire or purge them.
-		"properties":          object{"gc.enabled": "false"},
+		"properties": object{
+			// The segments are the log itself, so Iceberg's tools must not expire or purge them.
+			"gc.enabled": "false",
+			// Older releases of Iceberg's vectorized reader for Spark refuse delta-encoded columns.
+			"read.parquet.vectorization.enabled": "false",
+		},
 		"current-snapshot-id": number,
 		"refs":                object{"main": object{"snapshot-id": number, "type": "branch"}},
 		"snapshots": []object{{
