@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -164,13 +165,21 @@ func TestATrimDuringACommitHolds(t *testing.T) {
 }
 
 func TestATrimGivesUpAManifestThatIsLost(t *testing.T) {
+	trimPastManifest(t, func(w *world, name string) error { return w.objects.Delete(w.ctx, name) })
+}
+
+func TestATrimGivesUpAManifestThatIsTruncated(t *testing.T) {
+	trimPastManifest(t, func(w *world, name string) error { return w.objects.Put(w.ctx, name, strings.NewReader("?"), 1) })
+}
+
+func trimPastManifest(t *testing.T, spoil func(w *world, name string) error) {
 	inWorld(t, metadata.TopicSettings{}, func(w *world) {
 		w.a.cfg.SegmentBytes = 1
 		for range 13 {
 			w.segment(w.random(1, 10, 10)...)
 		}
 		root := w.topic().Tree(0).Root
-		w.must(w.objects.Delete(w.ctx, root.Name))
+		w.must(spoil(w, root.Name))
 		w.flush(w.random(13, 10, 10))
 		w.trim(0, root.End-1)
 		w.tick(after)

@@ -68,10 +68,10 @@ func (e *editor) change(ctx context.Context, n *node) error {
 }
 
 // eachLeaf visits the leaves under n in order, and reports whether every visit returned true.
-// A manifest that is missing or corrupt is an error, unless giveUp takes it.
+// A manifest that is missing, truncated or corrupt is an error, unless giveUp takes it.
 func (e *editor) eachLeaf(ctx context.Context, n *node, visit func([]segment.SegmentRef) bool, giveUp func(*node) bool) (all bool, err error) {
 	if err := e.read(ctx, n); err != nil {
-		if (errors.Is(err, bucket.ErrNotFound) || errors.Is(err, segment.ErrCorrupt)) && giveUp(n) {
+		if (errors.Is(err, bucket.ErrNotFound) || errors.Is(err, bucket.ErrTruncated) || errors.Is(err, segment.ErrCorrupt)) && giveUp(n) {
 			return true, nil
 		}
 		return false, err
