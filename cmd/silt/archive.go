@@ -72,7 +72,7 @@ func (a *app) archiveFilesCommand() *cobra.Command {
 in two of them, which a glob over the bucket can't promise. They stay for --delete-grace after
 they are replaced. --from and --until select whole files.`,
 		Example: "  silt archive files orders --from -7d\n  silt archive files orders --bucket s3://logs/prod --json",
-		PreRunE: func(cmd *cobra.Command, _ []string) error { return s.check(cmd) },
+		PreRunE: func(*cobra.Command, []string) error { return s.check() },
 	}
 	s.defineRange(cmd.Flags(), "where to start")
 	return a.withArchive(cmd, func(ctx context.Context, b *archive.Bucket, topic string) error {

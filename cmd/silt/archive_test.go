@@ -54,7 +54,8 @@ func testTrim(_ *testing.T, sh shell, _ string) {
 	sh.start("read cut").prints("0\n1\n2\n3\n")
 	sh.answering("y").start("topic trim cut --before 0:3").exits(0)
 	sh.start("read cut").prints("3\n")
-	sh.start("consume cut -g slow").exits(exitFailed, "offsets 1 to 2", "--from 0:3")
+	sh.start("consume cut -g slow").exits(exitFailed, "offsets 1 to 2", "a new group can read on with --from 0:3")
+	sh.start("consume cut -g next --from 0:3").prints("3\n")
 	sh.start("topic trim cut --before end --yes --json").prints(`{"name":"cut","partitions":[{"partition":0,"start":4}],"trimmed":1}` + "\n")
 	sh.withInput("4\n").start("produce cut").exits(0)
 	sh.start("read cut --from 0:4").prints("4\n")
@@ -175,8 +176,9 @@ func TestRestoreIntoAFolder(t *testing.T) {
 
 	line := "restore --bucket " + bucket + " --data " + fresh
 	sh.start("restore --bucket", bucket).exits(exitUsage, "etcd")
-	sh.start(line).exits(exitRefused, "--yes")
-	sh.start(line + " --dry-run").exits(0)
+	sh.start(line).exits(exitRefused, "Stop the old cluster first", "--yes")
+	sh.start(line+" --dry-run").exits(0, "Stop the old cluster first")
+	sh.start("restore --data "+fresh+" --bucket", t.TempDir()).exits(exitFailed, "snapshot")
 	sh.start(line + " --yes").exits(0)
 	_, address = serve(t, fresh)
 	sh = shellFor(t, address)

@@ -20,7 +20,7 @@ type erasureJSON struct {
 }
 
 func (a *app) eraseCommand() *cobra.Command {
-	var key string
+	var key keyValue
 	var destroyed []string
 	var yes bool
 	cmd := &cobra.Command{
@@ -32,7 +32,7 @@ It can't reach the old versions that a bucket with versioning keeps, or copies a
 		Example: "  silt erase orders --key customer-17 --yes",
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&key, "key", "", "the `KEY` whose records to remove")
+	flags.Var(&key, "key", "the `KEY` whose records to remove")
 	flags.StringArrayVar(&destroyed, "destroyed-disk", nil, "the `ID` of an absent disk that you know to be destroyed; may be repeated")
 	flags.BoolVarP(&yes, "yes", "y", false, "don't ask")
 	cobra.CheckErr(cmd.MarkFlagRequired("key"))
@@ -41,12 +41,12 @@ It can't reach the old versions that a bucket with versioning keeps, or copies a
 			if _, err := c.Topic(ctx, args[0]); err != nil {
 				return err
 			}
-			if err := a.confirm(ctx, fmt.Sprintf("Erase every record with key %q from topic %s, for good?", key, args[0])); err != nil {
+			if err := a.confirm(ctx, fmt.Sprintf("Erase every record with key %q from topic %s, for good?", key.text, args[0])); err != nil {
 				return err
 			}
 		}
 		stop := a.showWaiting("erasing")
-		e, err := c.Erase(ctx, args[0], []byte(key), destroyed...)
+		e, err := c.Erase(ctx, args[0], []byte(key.text), destroyed...)
 		if stop(); err != nil {
 			return fmt.Errorf("the erasure is not complete: %w", err)
 		}

@@ -36,8 +36,8 @@ gets a ' before it. With --bucket the command needs no agent, and reads the newe
 		Example: `  silt export orders --out orders.parquet
   silt export orders --out today.csv --from -24h
   silt export orders --out - --format jsonl --bucket s3://logs/prod`,
-		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			if err := e.check(cmd); err != nil {
+		PreRunE: func(*cobra.Command, []string) error {
+			if err := e.check(); err != nil {
 				return err
 			}
 			return e.checkFormat()

@@ -44,7 +44,7 @@ type production struct {
 
 func (a *app) produceCommand() *cobra.Command {
 	var p production
-	var key string
+	var key keyValue
 	var headers []string
 	cmd := &cobra.Command{
 		Use: "produce TOPIC [FILE...]", Short: "Write records from files or standard input", Args: arguments(1, math.MaxInt),
@@ -59,7 +59,7 @@ and the status is 0 only when every one is acknowledged.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&p.input.Format, "format", "", "`FORMAT`: lines, jsonl or csv (default by extension, else lines)")
-	flags.StringVar(&key, "key", "", "give every record this `KEY`")
+	flags.Var(&key, "key", "give every record this `KEY`")
 	flags.StringVar(&p.input.KeyField, "key-field", "", "take the key from this `FIELD`: a path such as a.b, or a column")
 	flags.StringVar(&p.input.TimeField, "time-field", "", "take the timestamp from this `FIELD`")
 	flags.StringArrayVarP(&headers, "header", "H", nil, "add the header `NAME=VALUE` to every record; may be repeated")
@@ -68,8 +68,8 @@ and the status is 0 only when every one is acknowledged.`,
 	flags.StringVar(&p.rejectsPath, "rejects", "", "append bad rows to this `FILE` and go on, instead of stopping")
 	cmd.MarkFlagsMutuallyExclusive("key", "key-field")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if flags.Changed("key") {
-			p.key = append([]byte{}, key...)
+		if key.set {
+			p.key = append([]byte{}, key.text...)
 		}
 		// An unset shell variable must not pass for records without keys or times.
 		for _, name := range []string{"key-field", "time-field"} {

@@ -38,7 +38,7 @@ func (a *app) newReading(cmd *cobra.Command, fromUsage string) *reading {
 		if r.follow && r.until.text != "" {
 			return usagef("--until stops and --follow doesn't; give one of them")
 		}
-		return r.check(cmd)
+		return r.check()
 	}
 	return r
 }
@@ -120,7 +120,7 @@ func (r *reading) readOptions(ctx context.Context, from source, topic string, na
 
 func remedy(err error) string {
 	if removed, ok := errors.AsType[*client.RemovedError](err); ok {
-		return fmt.Sprintf(" (read on with --from %d:%d, or as a new group)", removed.Partition, removed.End)
+		return fmt.Sprintf(" (`silt read` or a new group can read on with --from %d:%d)", removed.Partition, removed.End)
 	} else if errors.Is(err, client.ErrDamaged) {
 		return " (see: silt archive verify)"
 	}

@@ -45,19 +45,31 @@ Then start agents on blank disks, and when all is well run: silt cluster allow-d
 	return cmd
 }
 
+const takeoverWarning = "Stop the old cluster first: a restore takes its bucket, and what it has not flushed by then is lost."
+
 func (a *app) restore(ctx context.Context, config agent.Config, options restore.Options, yes bool) error {
-	if !yes && !options.DryRun {
-		question := fmt.Sprintf("Take %s over for a new cluster, and give up whatever the old one has beyond its last snapshot?", config.Bucket)
-		if err := a.confirm(ctx, question); err != nil {
-			return err
+	config.Logger = a.logger(slog.LevelWarn)
+	run := func(dryRun bool) (*restore.Report, error) {
+		defer a.showWaiting("restoring")()
+		options := options
+		options.DryRun = dryRun
+		report, err := agent.Restore(ctx, config, options)
+		if apierr.CodeOf(err) == apierr.Refused {
+			err = statusError{exitRefused, err}
+		}
+		return report, err
+	}
+	// The question comes only once a dry run has shown that there is something to restore.
+	report, err := run(options.DryRun || !yes)
+	if err == nil && (options.DryRun || !yes) {
+		a.notef(takeoverWarning)
+	}
+	if err == nil && !options.DryRun && !yes {
+		if err = a.confirm(ctx, fmt.Sprintf("Take %s over for a new cluster?", config.Bucket)); err == nil {
+			report, err = run(false)
 		}
 	}
-	config.Logger = a.logger(slog.LevelWarn)
-	stop := a.showWaiting("restoring")
-	report, err := agent.Restore(ctx, config, options)
-	if stop(); apierr.CodeOf(err) == apierr.Refused {
-		return statusError{exitRefused, err}
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	if a.json {

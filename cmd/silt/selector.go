@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/silt/silt/client"
@@ -14,8 +13,7 @@ import (
 type selector struct {
 	from, until position
 	partitions  []int32
-	key         string
-	hasKey      bool
+	key         keyValue
 }
 
 func (s *selector) defineRange(flags *pflag.FlagSet, fromUsage string) {
@@ -28,11 +26,10 @@ func (s *selector) defineRange(flags *pflag.FlagSet, fromUsage string) {
 
 func (s *selector) define(flags *pflag.FlagSet, fromUsage string) {
 	s.defineRange(flags, fromUsage)
-	flags.StringVar(&s.key, "key", "", "only the records with this `KEY`")
+	flags.Var(&s.key, "key", "only the records with this `KEY`")
 }
 
-func (s *selector) check(cmd *cobra.Command) error {
-	s.hasKey = cmd.Flags().Changed("key")
+func (s *selector) check() error {
 	if s.until.text == "start" {
 		return usagef("--until start would read nothing")
 	}
@@ -54,8 +51,8 @@ func (s *selector) options(ctx context.Context, a *app, from source, topic strin
 	if narrow {
 		options = append(options, client.Partitions(s.named()...))
 	}
-	if s.hasKey {
-		options = append(options, client.Key([]byte(s.key)))
+	if s.key.set {
+		options = append(options, client.Key([]byte(s.key.text)))
 	}
 	return options
 }

@@ -161,10 +161,10 @@ func (a *app) topicRemoveCommand() *cobra.Command {
 // confirm asks before data is destroyed. With nobody to ask, it refuses.
 func (a *app) confirm(ctx context.Context, question string) error {
 	if !a.stdinIsTerminal {
-		return statusError{exitRefused, errors.New("this deletes data, and there is no terminal to ask on; add --yes")}
+		return statusError{exitRefused, fmt.Errorf("%s There is no terminal to ask on; add --yes", question)}
 	}
 	if _, err := fmt.Fprintf(a.stderr, "%s [y/N] ", question); err != nil {
-		return statusError{exitRefused, errors.New("this deletes data, and the question can't be shown; add --yes")}
+		return statusError{exitRefused, errors.New("this can't be undone, and the question can't be shown; add --yes")}
 	}
 	answers := make(chan string, 1)
 	go func() {
@@ -178,5 +178,5 @@ func (a *app) confirm(ctx context.Context, question string) error {
 		}
 	case <-ctx.Done():
 	}
-	return statusError{exitRefused, errors.New("nothing was deleted")}
+	return statusError{exitRefused, errors.New("nothing was changed")}
 }

@@ -20,7 +20,8 @@ func (a *app) topicTrimCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "trim TOPIC --before POS", Short: "Delete a topic's oldest records", Args: arguments(1, 1),
 		Long: `Delete the records before a position. Offsets don't change, and a partition that is left empty
-counts on from its end. A time trims each partition up to its first record of that time or later.
+counts on from its end. A time trims each partition up to its first record whose timestamp is that
+or later. The timestamp is the producer's, whereas retention goes by when a record was appended.
 PARTITION:OFFSET trims only the partitions that it names.`,
 		Example: "  silt topic trim orders --before -90d\n  silt topic trim orders --before 3:4100 --yes",
 	}

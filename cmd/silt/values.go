@@ -93,6 +93,23 @@ func (v *countValue) Set(text string) error {
 	return nil
 }
 
+// keyValue is a flag that refuses a second key, which would otherwise replace the first unnoticed.
+type keyValue struct {
+	text string
+	set  bool
+}
+
+func (k *keyValue) Type() string   { return "KEY" }
+func (k *keyValue) String() string { return k.text }
+
+func (k *keyValue) Set(text string) error {
+	if k.set {
+		return errors.New("give it once, and run the command for each key")
+	}
+	k.text, k.set = text, true
+	return nil
+}
+
 const positionHelp = "start, end, an age such as -2h, a time such as 2024-01-31T12:00:00Z, or PARTITION:OFFSET[,...]"
 
 // position is a place in a topic, as --from and --until take it.
@@ -100,13 +117,18 @@ type position struct {
 	text    string
 	time    *time.Time
 	offsets []client.Position
+	given   bool
 }
 
 func (p *position) Type() string   { return "POS" }
 func (p *position) String() string { return p.text }
 
 func (p *position) Set(text string) (err error) {
+	if p.given {
+		return errors.New("give it once, with commas between partitions")
+	}
 	*p, err = parsePosition(text, time.Now())
+	p.given = true
 	return err
 }
 

@@ -94,7 +94,7 @@ func (c *Core) found(ctx context.Context) (_ *storedpb.Cluster, founder bool, _ 
 			return nil, false, err
 		}
 		if v.Cluster == nil {
-			return nil, false, fmt.Errorf("the bucket %s belongs to cluster %s, but etcd holds no cluster; check --etcd and --bucket",
+			return nil, false, fmt.Errorf("the bucket %s belongs to cluster %s, but etcd holds no cluster; check --etcd and --bucket, or if etcd is lost see `silt restore --help`",
 				c.cfg.Bucket.URL(""), marker)
 		}
 		return v.Cluster, false, nil
