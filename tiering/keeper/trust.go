@@ -8,6 +8,7 @@ import (
 	"github.com/silt/silt/internal/apierr"
 	"github.com/silt/silt/metadata"
 	"github.com/silt/silt/tiering"
+	"github.com/silt/silt/tiering/bucket"
 	"github.com/silt/silt/tiering/snapshot"
 )
 
@@ -33,15 +34,35 @@ func (k *Keeper) vouch(ctx context.Context) ([]snapshot.Name, error) {
 		}
 		return nil, err
 	}
-	for _, name := range names {
-		if own(name) && name.Sequence > v.Keeper.GetSequence() {
-			err := apierr.New(apierr.Refused, "%w: it knows of %d snapshots, but the bucket holds %s; point --etcd at the cluster's current etcd, "+
-				"or rebuild an empty one with: silt restore", metadata.ErrRolledBack, v.Keeper.GetSequence(), k.cfg.Bucket.URL(name.String()))
-			k.cfg.Fail(err)
-			return nil, err
-		}
+	if err := checkKnown(v, k.cfg.Bucket, names); err != nil {
+		k.cfg.Fail(err)
+		return nil, err
 	}
 	return names, nil
+}
+
+// CheckCurrent fails with metadata.ErrRolledBack if the bucket has a snapshot that etcd doesn't know of.
+func CheckCurrent(ctx context.Context, meta *metadata.Store, store bucket.Store) error {
+	names, err := snapshot.List(ctx, store)
+	if err != nil {
+		return err
+	}
+	v, err := meta.Sync(ctx)
+	if err != nil {
+		return err
+	}
+	return checkKnown(v, store, names)
+}
+
+// checkKnown needs a view from after the listing.
+func checkKnown(v *metadata.View, store bucket.Store, names []snapshot.Name) error {
+	for _, name := range names {
+		if name.Cluster == v.Cluster.GetId() && name.Sequence > v.Keeper.GetSequence() {
+			return apierr.New(apierr.Refused, "%w: it knows of %d snapshots, but the bucket holds %s; point --etcd at the cluster's current etcd, "+
+				"or rebuild an empty one with: silt restore", metadata.ErrRolledBack, v.Keeper.GetSequence(), store.URL(name.String()))
+		}
+	}
+	return nil
 }
 
 // succeeds reports whether a snapshot is of the bucket's owner, and from a later restore than this cluster.

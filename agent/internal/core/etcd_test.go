@@ -210,3 +210,16 @@ func TestAnOldBackupStopsTheAgents(t *testing.T) {
 		w.verify(w.all()...)
 	})
 }
+
+func TestABlankAgentRefusesABackupThatIsBehindTheBucket(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.write(w.a)
+		w.flushArchive(w.a)
+		old := w.etcd.Snapshot()
+		w.write(w.a)
+		w.flushArchive(w.a)
+		w.kill(w.all()...)
+		w.etcd.Restore(old)
+		w.mentions(w.start(blank("d"), w.etcd), metadata.ErrRolledBack.Error())
+	})
+}

@@ -18,6 +18,7 @@ import (
 	"github.com/silt/silt/metadata"
 	"github.com/silt/silt/tiering"
 	"github.com/silt/silt/tiering/bucket"
+	"github.com/silt/silt/tiering/keeper"
 )
 
 const (
@@ -73,6 +74,10 @@ func (c *Core) join(ctx context.Context) (_ *tiering.Marked, err error) {
 		return nil, err
 	} else if err != nil {
 		c.cfg.Logger.Warn("the bucket doesn't answer; starting without it, and keeping records in the journal until it does", "error", err)
+	} else if err := keeper.CheckCurrent(checking, c.meta, store); errors.Is(err, metadata.ErrRolledBack) {
+		// A blank disk has seen no revision, so only the bucket can show it an old etcd. If the
+		// listing fails, the keeper looks again.
+		return nil, err
 	}
 	if cluster.GetReplicas() == 1 {
 		c.cfg.Logger.Warn("this cluster keeps 1 replica: if the disk is lost, so are the records that are not flushed yet")
