@@ -52,6 +52,12 @@ func (t *Topic) Flushed(partition int32) int64 { return t.stock(partition).flush
 // Tree returns a partition's segments. After a trim, it begins before the start for a while.
 func (t *Topic) Tree(partition int32) segment.Tree { return t.stock(partition).tree }
 
+// ListsBefore reports whether a partition's segments begin before an offset, as they do for a while after a trim.
+func (t *Topic) ListsBefore(partition int32, offset int64) bool {
+	span := t.Tree(partition).Span()
+	return span.Start < min(offset, span.End)
+}
+
 // Archive returns a partition's record, which is nil until it is first archived or trimmed.
 func (t *Topic) Archive(partition int32) *storedpb.Archive { return t.stock(partition).archive }
 

@@ -2,6 +2,7 @@ package archive
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/silt/silt/segment"
@@ -167,6 +168,30 @@ func (a *Archiver) expireAll(ctx context.Context, places []place, c *commits) er
 		}
 	}
 	return c.flush(ctx)
+}
+
+// finishTrims drops and cuts the segments that begin before the places' starts.
+func (a *Archiver) finishTrims(ctx context.Context, places []place) error {
+	for _, was := range places {
+		for version := int64(-1); ; {
+			at, ok := a.refresh(was)
+			if !ok || !at.topic.ListsBefore(at.Index, was.topic.Start(at.Index)) || at.topic.Archive(at.Index).GetVersion() == version {
+				break
+			}
+			version = at.topic.Archive(at.Index).GetVersion()
+			err := a.revise(ctx, at, func(d *draft) (bool, error) {
+				err := d.expire(ctx)
+				return d.bySettings || !d.tree.Equal(d.topic.Tree(d.Index)), err
+			})
+			if err == nil {
+				err = a.cutHead(ctx, at)
+			}
+			if err != nil && !overtaken(err) {
+				return fmt.Errorf("trim partition %d of topic %q: %w", at.Index, at.topic.GetName(), err)
+			}
+		}
+	}
+	return nil
 }
 
 // cutHead rewrites a first segment that a trim has cut through, since outside readers take files whole.

@@ -48,8 +48,9 @@ func (a *Archiver) archiveDue(ctx context.Context) error {
 	return err
 }
 
-// Archive returns once everything that was flushed before the call is in segments, for the agent's
-// partitions of a topic, or of all if the id is "". A partition that moves meanwhile is passed over.
+// Archive returns once everything that was flushed before the call is in segments, and nothing that
+// was trimmed, for the agent's partitions of a topic, or of all if the id is "".
+// A partition that moves meanwhile is passed over.
 func (a *Archiver) Archive(ctx context.Context, topicID string) error {
 	defer a.hurry()()
 	v, err := a.sync(ctx)
@@ -62,7 +63,7 @@ func (a *Archiver) Archive(ctx context.Context, topicID string) error {
 			return !ok || at.topic.Archived(at.Index) >= was.topic.Flushed(at.Index)
 		})
 		if len(places) == 0 {
-			return nil
+			return a.finishTrims(ctx, slices.Collect(a.owned(v, topicID)))
 		}
 		if failure, err := a.round(ctx, places); err != nil || failure != nil {
 			return cmp.Or(err, failure)

@@ -94,7 +94,9 @@ func (c *Core) FlushArchive(ctx context.Context, request *siltv1.FlushArchiveReq
 		return nil, err
 	}
 	err = c.persistFor(ctx, flushed, func(v *metadata.View, topic *metadata.Topic) error {
-		behind := lanesOf(topic, flushed.Partitions(), func(p int32) bool { return topic.Archived(p) < flushed.Flushed(p) })
+		behind := lanesOf(topic, flushed.Partitions(), func(p int32) bool {
+			return topic.Archived(p) < flushed.Flushed(p) || topic.ListsBefore(p, flushed.Start(p))
+		})
 		if len(behind) == 0 {
 			return nil
 		}

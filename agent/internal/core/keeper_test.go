@@ -64,6 +64,20 @@ func TestFlushArchiveThroughAnyAgentPutsAllInSegmentsASnapshotAndATable(t *testi
 	})
 }
 
+func TestFlushArchiveLeavesNoTrimmedRowInTheFiles(t *testing.T) {
+	inWorld(t, func(w *world) {
+		for range 2 {
+			w.write(w.all()...)
+			w.flushArchive(w.a)
+		}
+		start := int64(len(w.acked[0]) - 1)
+		_, err := w.a.TrimTopic(w.ctx, &siltv1.TrimTopicRequest{Topic: "orders", Before: []*siltv1.Position{{Offset: start}}})
+		w.check(err)
+		w.flushArchive(w.b)
+		w.equal(w.snapshotted().View.Topics[w.topicID].Tree(0).Span().Start, start)
+	})
+}
+
 func TestFlushArchiveWaitsOutTheLossOfTheKeeper(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.write(w.a)
