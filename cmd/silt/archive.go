@@ -152,6 +152,7 @@ Print each that is damaged, missing or can't be fetched, with its offsets, and t
 func (a *app) verify(ctx context.Context, b *archive.Bucket, topic string) error {
 	report := verifyJSON{Topic: topic, SnapshotTime: b.Time().UTC(), Problems: []problemJSON{}}
 	var records atomic.Int64
+	var unfetched int64
 	stop := a.showProgress(func() string { return count(records.Load(), "record") + " checked" })
 	defer stop()
 	for c, err := range b.Verify(ctx, topic) {
@@ -161,6 +162,9 @@ func (a *app) verify(ctx context.Context, b *archive.Bucket, topic string) error
 		report.Checked, report.Records = report.Checked+1, records.Add(c.Records)
 		if c.Err == nil {
 			continue
+		}
+		if !errors.Is(c.Err, client.ErrDamaged) {
+			unfetched++
 		}
 		if report.Failed++; !a.json {
 			// A closed pipe must not turn the verdict into a success.
@@ -176,6 +180,9 @@ func (a *app) verify(ctx context.Context, b *archive.Bucket, topic string) error
 	if a.json {
 		_ = a.printJSON(report) // As above.
 	}
-	return fmt.Errorf("topic %q failed %d of %s; put those objects back from a copy, or give up the records up to their ends with `silt topic trim`",
-		topic, report.Failed, count(report.Checked, "check"))
+	advice := "put those objects back from a copy, or give up the records up to their ends with `silt topic trim` and `silt archive flush`"
+	if unfetched > 0 {
+		advice = fmt.Sprintf("%d could not be fetched and may be sound, so check the bucket and run this again", unfetched)
+	}
+	return fmt.Errorf("topic %q failed %d of %s; %s", topic, report.Failed, count(report.Checked, "check"), advice)
 }

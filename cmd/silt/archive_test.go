@@ -95,6 +95,16 @@ func testDamage(t *testing.T, sh shell, bucket string) {
 	if err := os.Remove(path); err != nil {
 		t.Fatal(err)
 	}
+	// A link to itself can't be opened, which says nothing of the records.
+	if err := os.Symlink(path, path); err != nil {
+		t.Fatal(err)
+	}
+	if advice := sh.start("archive verify hurt").exits(exitFailed, "could not be fetched").stderr.String(); strings.Contains(advice, "trim") {
+		t.Errorf("the advice is %q", advice)
+	}
+	if err := os.Remove(path); err != nil {
+		t.Fatal(err)
+	}
 	name := filepath.Base(path)
 	for _, line := range []string{"read hurt --bucket", "read hurt --from -1h --bucket"} {
 		if got := sh.start(line, bucket).exits(exitFailed, name, "1 partition could not").stdout.String(); got != "kept\n" {

@@ -50,6 +50,7 @@ func newPlan(from *snapshot.Snapshot, later *later, cluster *storedpb.Cluster, n
 		Rebuilt: metadata.Rebuilt{Cluster: cluster}, now: now.UnixMilli(),
 		uploads: map[string][]byte{}, lanes: map[string]*storedpb.Lane{}, blank: map[string]*blankPack{},
 		report: &Report{
+			Version: reportVersion,
 			Cluster: cluster.GetId(), LostCluster: v.Cluster.GetId(), Snapshot: from.Name.String(), Time: from.Time.UTC(),
 			Resume: from.OffsetLimit + metadata.OffsetStride, UnreadablePacks: later.unreadable,
 		},

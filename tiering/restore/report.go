@@ -13,6 +13,8 @@ import (
 
 // Report says what a restore brought back, and what it couldn't.
 type Report struct {
+	// Version is that of the report's JSON.
+	Version     int    `json:"version"`
 	DryRun      bool   `json:"dry_run"`
 	Cluster     string `json:"cluster,omitempty"`
 	LostCluster string `json:"lost_cluster"`
@@ -35,6 +37,8 @@ type Report struct {
 	// One that was killed late has printed nothing, and what it lost is only there.
 	EarlierReports []string `json:"earlier_reports,omitempty"`
 }
+
+const reportVersion = 1
 
 // reportName is where the bucket keeps the report of the restore that made a cluster.
 func reportName(clusterID string) string { return "restores/" + clusterID + ".json" }

@@ -158,9 +158,7 @@ func TestAHundredColdReadersOnASlowBucketStopNoWriteAndLeaveNothingBehind(t *tes
 		for i := range 100 {
 			readers.Go(func() {
 				r, life := c.reader(), patience
-				for partition, end := range ends {
-					r.next[partition] = end
-				}
+				copy(r.next, ends)
 				partition := c.chance.IntN(c.partitions)
 				r.next[partition] = c.chance.Int64N(ends[partition])
 				if i%2 == 0 {
