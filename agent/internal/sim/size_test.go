@@ -2,4 +2,4 @@
 
 package sim
 
-const defaultSeeds = 120
+const defaultSeeds = 200
