@@ -16,7 +16,7 @@ import (
 // in the bucket.
 func (h *Harness) Blank(ctx context.Context, bucketBytes []int64) error {
 	h.Table.note("An agent is killed and wiped at %s records/s, and started again once the others have taken over. Times are from "+
-		"that start. Its share is four fifths of an even one, or more.", figure(h.Rate))
+		"that start. Its share is four fifths of an even count of partitions, rounded down.", figure(h.Rate))
 	for _, size := range bucketBytes {
 		column := humanize.Bytes(uint64(size)) + " in the bucket"
 		err := h.withSilt(ctx, rig.Options{}, h.Partitions, func(s *silt) error {
