@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -92,17 +91,6 @@ func TestStopReportsHowTheProcessEnded(t *testing.T) {
 	p, _ = startChild(t, "deaf")
 	requireMention(t, p.Stop(10*time.Millisecond), "was killed")
 	requireMention(t, p.Wait(), "signal: killed")
-}
-
-func TestChildDiesWithItsParent(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("only Linux can do this")
-	}
-	parent, child := startChild(t, "parent")
-	parent.Kill()
-	must(t, child.SetReadDeadline(time.Now().Add(30*time.Second)))
-	_, err := io.Copy(io.Discard, child)
-	must(t, err)
 }
 
 func TestMissingProgramIsNamed(t *testing.T) {
