@@ -168,6 +168,10 @@ func TestAnOldBackupStopsRunningAgents(t *testing.T) {
 		a.flush()
 	}
 	a.produce("orders", 0, "x")
+	// An agent that is still reconnecting has seen nothing newer than the backup, and couldn't tell.
+	for _, n := range nodes {
+		n.awaitHealthy()
+	}
 	objects := contents(t, e.bucket)
 
 	current := e.swap(old)
