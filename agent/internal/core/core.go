@@ -220,11 +220,12 @@ func (c *Core) notify(topicID string) {
 func (c *Core) tidyLoop() {
 	const interval = time.Second
 	var failing bool
+	var unbound error
 	for bound := time.Now(); ; {
 		v := c.meta.View()
 		err := c.disk.Tidy(c.life, v.Lanes)
 		if time.Since(bound) >= interval {
-			bound, err = time.Now(), cmp.Or(err, c.disk.Bind(v.Cluster.GetId(), v.Head))
+			bound, unbound = time.Now(), c.disk.Bind(v.Cluster.GetId(), v.Head)
 			c.commits.Range(func(id, _ any) bool {
 				if c.meta.View().Topics[id.(string)] == nil {
 					c.commits.Delete(id)
@@ -232,7 +233,7 @@ func (c *Core) tidyLoop() {
 				return true
 			})
 		}
-		if err != nil && !failing && c.life.Err() == nil {
+		if err = cmp.Or(err, unbound); err != nil && !failing && c.life.Err() == nil {
 			c.cfg.Logger.Warn("can't tidy the journal disk", "error", err)
 		}
 		failing = err != nil

@@ -133,3 +133,20 @@ func TestStopSaysWhenAnotherLaneNeedsTheDisk(t *testing.T) {
 		c.awaitWhole()
 	})
 }
+
+func TestAFailedDiskIsNotLoggedOverAndOver(t *testing.T) {
+	simulate(t, layout{flushInterval: 300 * time.Millisecond}, func(c *cluster) {
+		clients, failing := c.startLoad(100*time.Millisecond), c.all()[0]
+		c.failNextSync(failing)
+		time.Sleep(10 * time.Second)
+		c.mu.Lock()
+		warnings := strings.Count(c.log.String(), "can't tidy")
+		c.mu.Unlock()
+		if warnings != 1 {
+			c.t.Errorf("the warning came %d times", warnings)
+		}
+		c.restart(failing)
+		c.awaitWhole()
+		clients.finish()
+	})
+}
