@@ -31,7 +31,7 @@ func TestSeeds(t *testing.T) {
 				if seed%beyondEvery == 0 {
 					s.disaster()
 				}
-				s.awaitWhole()
+				s.end()
 				clients.finish()
 				if seed%settleEvery == 1 {
 					c.awaitArchived()

@@ -99,6 +99,16 @@ func (s *storm) awaitWhole() {
 	})
 }
 
+// end is the last awaitWhole. Nobody restarts an agent after it, so no sync may be left to fail.
+func (s *storm) end() {
+	s.t.Helper()
+	for _, m := range s.all() {
+		m.drive().SpareNextSync()
+	}
+	time.Sleep(100 * time.Millisecond) // for one that is failing now
+	s.awaitWhole()
+}
+
 // afford books harm to disks if the guarantee covers it.
 func (s *storm) afford(lose, tear []*machine, scrap bool) bool {
 	lost, torn := maps.Clone(s.lost), maps.Clone(s.torn)

@@ -90,6 +90,13 @@ func (d *Disk) FailNextSync() {
 	d.m.failNextSync = true
 }
 
+// SpareNextSync takes back a FailNextSync that has not struck.
+func (d *Disk) SpareNextSync() {
+	d.m.mu.Lock()
+	defer d.m.mu.Unlock()
+	d.m.failNextSync = false
+}
+
 // SetCapacity limits Used; 0 is no limit. At the limit Append writes what fits and returns ENOSPC.
 func (d *Disk) SetCapacity(bytes int64) {
 	d.m.mu.Lock()
