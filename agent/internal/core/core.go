@@ -236,7 +236,7 @@ func (c *Core) tidyLoop() {
 		if err = cmp.Or(err, unbound); err != nil && !failing && c.life.Err() == nil {
 			c.cfg.Logger.Warn("can't tidy the journal disk", "error", err)
 		}
-		failing = err != nil
+		failing = err != nil || failing && c.disk.Problem() != nil
 		timer := time.NewTimer(interval)
 		select {
 		case <-v.Replaced():
