@@ -188,6 +188,14 @@ func (d watchedDir) Create(name string) (disk.File, error) {
 	return watchedFile{f, d.p}, nil
 }
 
+func (d watchedDir) Open(name string) (disk.File, error) {
+	f, err := d.Dir.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	return watchedFile{f, d.p}, nil
+}
+
 func (d watchedDir) Rename(from, to string) error {
 	defer d.p.c.step(d.p, "after a rename")
 	return d.Dir.Rename(from, to)
