@@ -112,6 +112,9 @@ func (d *draft) expire(ctx context.Context) error {
 	return d.edit(ctx, tree.Change{DropBefore: start})
 }
 
+// removes reports whether expire has left the draft anything to commit.
+func (d *draft) removes() bool { return d.bySettings || !d.tree.Equal(d.topic.Tree(d.Index)) }
+
 // dropTrimmed is what expire can still do after a failure to read a manifest, which it returns if that is nothing.
 func (d *draft) dropTrimmed(ctx context.Context, failure error) error {
 	was := d.tree
@@ -161,7 +164,7 @@ func (a *Archiver) expireAll(ctx context.Context, places []place, c *commits) er
 		if err := d.expire(ctx); err != nil {
 			d.abandon(ctx)
 			a.troubles.note(ctx, at.task(expiring), err)
-		} else if d.bySettings || !d.tree.Equal(d.topic.Tree(d.Index)) {
+		} else if d.removes() {
 			if err := c.add(ctx, d); err != nil {
 				return err
 			}
@@ -181,7 +184,7 @@ func (a *Archiver) finishTrims(ctx context.Context, places []place) error {
 			version = at.topic.Archive(at.Index).GetVersion()
 			err := a.revise(ctx, at, func(d *draft) (bool, error) {
 				err := d.expire(ctx)
-				return d.bySettings || !d.tree.Equal(d.topic.Tree(d.Index)), err
+				return d.removes(), err
 			})
 			if err == nil {
 				err = a.cutHead(ctx, at)
