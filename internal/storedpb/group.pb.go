@@ -173,7 +173,9 @@ type GroupMember struct {
 	Consumer *ConsumerMember `protobuf:"bytes,14,opt,name=consumer,proto3" json:"consumer,omitempty"`
 	Classic  *ClassicMember  `protobuf:"bytes,15,opt,name=classic,proto3" json:"classic,omitempty"`
 	// Where a Kafka client connects from.
-	Host          string `protobuf:"bytes,16,opt,name=host,proto3" json:"host,omitempty"`
+	Host string `protobuf:"bytes,16,opt,name=host,proto3" json:"host,omitempty"`
+	// At least this much of its session has passed.
+	SilentMillis  int64 `protobuf:"varint,17,opt,name=silent_millis,json=silentMillis,proto3" json:"silent_millis,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -318,6 +320,13 @@ func (x *GroupMember) GetHost() string {
 		return x.Host
 	}
 	return ""
+}
+
+func (x *GroupMember) GetSilentMillis() int64 {
+	if x != nil {
+		return x.SilentMillis
+	}
+	return 0
 }
 
 // ConsumerMember is a member by Kafka's consumer protocol. Its interests are the topics that these name and that exist.
@@ -666,9 +675,11 @@ type Grant struct {
 	// Its first epoch without them, or 0. They stay its own until it releases them.
 	Revoked int64 `protobuf:"varint,4,opt,name=revoked,proto3" json:"revoked,omitempty"`
 	// Whether a seek has moved their cursors, so that the member's commits no longer count.
-	Superseded    bool `protobuf:"varint,5,opt,name=superseded,proto3" json:"superseded,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Superseded bool `protobuf:"varint,5,opt,name=superseded,proto3" json:"superseded,omitempty"`
+	// They were revoked at least this long ago.
+	WithheldMillis int64 `protobuf:"varint,6,opt,name=withheld_millis,json=withheldMillis,proto3" json:"withheld_millis,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Grant) Reset() {
@@ -734,6 +745,13 @@ func (x *Grant) GetSuperseded() bool {
 		return x.Superseded
 	}
 	return false
+}
+
+func (x *Grant) GetWithheldMillis() int64 {
+	if x != nil {
+		return x.WithheldMillis
+	}
+	return 0
 }
 
 // Cursors holds a group's cursors for a run of one topic's partitions.
@@ -875,7 +893,7 @@ const file_silt_stored_v1_group_proto_rawDesc = "" +
 	"\x05epoch\x18\x01 \x01(\x03R\x05epoch\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x14\n" +
 	"\x05token\x18\x03 \x01(\tR\x05token\x12!\n" +
-	"\fmember_epoch\x18\x04 \x01(\x03R\vmemberEpoch\"\xb1\x04\n" +
+	"\fmember_epoch\x18\x04 \x01(\x03R\vmemberEpoch\"\xd6\x04\n" +
 	"\vGroupMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vinstance_id\x18\x02 \x01(\tR\n" +
@@ -894,7 +912,8 @@ const file_silt_stored_v1_group_proto_rawDesc = "" +
 	"\x06grants\x18\r \x03(\v2\x15.silt.stored.v1.GrantR\x06grants\x12:\n" +
 	"\bconsumer\x18\x0e \x01(\v2\x1e.silt.stored.v1.ConsumerMemberR\bconsumer\x127\n" +
 	"\aclassic\x18\x0f \x01(\v2\x1d.silt.stored.v1.ClassicMemberR\aclassic\x12\x12\n" +
-	"\x04host\x18\x10 \x01(\tR\x04host\"v\n" +
+	"\x04host\x18\x10 \x01(\tR\x04host\x12#\n" +
+	"\rsilent_millis\x18\x11 \x01(\x03R\fsilentMillis\"v\n" +
 	"\x0eConsumerMember\x12\x16\n" +
 	"\x06topics\x18\x01 \x03(\tR\x06topics\x12\x18\n" +
 	"\apattern\x18\x02 \x01(\tR\apattern\x12\x16\n" +
@@ -923,7 +942,7 @@ const file_silt_stored_v1_group_proto_rawDesc = "" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x03 \x03(\x05R\n" +
-	"partitions\"\x92\x01\n" +
+	"partitions\"\xbb\x01\n" +
 	"\x05Grant\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1e\n" +
 	"\n" +
@@ -933,7 +952,8 @@ const file_silt_stored_v1_group_proto_rawDesc = "" +
 	"\arevoked\x18\x04 \x01(\x03R\arevoked\x12\x1e\n" +
 	"\n" +
 	"superseded\x18\x05 \x01(\bR\n" +
-	"superseded\"\xa9\x01\n" +
+	"superseded\x12'\n" +
+	"\x0fwithheld_millis\x18\x06 \x01(\x03R\x0ewithheldMillis\"\xa9\x01\n" +
 	"\aCursors\x12G\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\v2'.silt.stored.v1.Cursors.PartitionsEntryR\n" +

@@ -15,7 +15,7 @@ import (
 
 const (
 	// tenureTrust is how long after etcd has vouched for a coordinator it renews sessions without
-	// asking again. Its successor begins every session that much later, so none that it renewed is cut short.
+	// asking again. Its successor resumes every session that much later, so none that it renewed is cut short.
 	tenureTrust      = time.Second
 	maxHeartbeatWait = 5 * time.Second
 	// A group without members or calls is dropped from memory after coordinatorLinger.

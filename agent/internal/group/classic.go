@@ -170,7 +170,7 @@ func (g *Group) enterStage(now time.Time) {
 		}
 	}
 	if next.phase == joining || next.phase == syncing {
-		next.due = now.Add(time.Duration(patience) * time.Millisecond)
+		next.due = now.Add(millis(patience))
 	}
 	if next.phase != g.stage.phase || next.generation != g.stage.generation {
 		g.stage = next
@@ -190,7 +190,8 @@ func (g *Group) beginGeneration(now time.Time) {
 	for i, m := range members {
 		c := m.GetClassic()
 		c.Phase, c.Peers, c.Protocol, c.Leader, c.Share = syncing, int32(len(members)), chosen, i == 0, nil
-		m.Epoch, m.heard, g.dirtyMembers[m.GetId()] = g.epoch, now, true
+		m.Epoch, g.dirtyMembers[m.GetId()] = g.epoch, true
+		g.renew(m, now)
 	}
 }
 
@@ -241,7 +242,7 @@ func (g *Group) HeartbeatClassic(call *peerpb.KafkaCall, now time.Time) error {
 		return err
 	}
 	if call.GetEpoch() == m.GetEpoch() {
-		m.heard = now
+		g.renew(m, now)
 	}
 	if err := g.admits(Classic); err != nil { // Its next join is told why.
 		return deny(peerpb.Denial_DENIAL_REBALANCING, "%v", err)

@@ -62,7 +62,8 @@ func (g *Group) Beat(call *peerpb.KafkaCall, topics iter.Seq2[string, int32], no
 		return err
 	}
 	holding := Holding(beat.GetHolding().GetTopics())
-	m.heard, m.seen = now, max(m.seen, epoch)
+	g.renew(m, now)
+	m.seen = max(m.seen, epoch)
 	g.release(m, func(p Partition, held grant) bool {
 		// A member says nothing of a partition that came and went between two of its heartbeats. But this one
 		// may have been overtaken, by one which shows that the member did hear of it.

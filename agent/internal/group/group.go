@@ -74,7 +74,7 @@ type Group struct {
 	dirtyMembers map[string]bool
 }
 
-// New takes over a stored group. Every session, and every release that is due, starts again at since.
+// New takes over a stored group. Every session, and every release that is due, goes on at since from what is stored of it.
 func New(name string, epoch int64, stored []*storedpb.GroupMember, since time.Time) *Group {
 	g := &Group{
 		name: name, epoch: epoch, members: map[string]*member{}, owners: map[Partition]*member{}, target: map[Partition]*member{},
@@ -83,6 +83,7 @@ func New(name string, epoch int64, stored []*storedpb.GroupMember, since time.Ti
 	}
 	for _, record := range stored {
 		m := newMember(record, since)
+		m.inherit(record, since)
 		g.members[m.GetId()] = m
 		if m.GetRollCall() && !m.GetSettled() {
 			g.roll, m.called = 1, 1

@@ -20,6 +20,11 @@ type member struct {
 	heard time.Time
 	// revokedAt holds, for each epoch whose revocations are not all released, when it began.
 	revokedAt map[int64]time.Time
+	// unheard and withheld are the waits that an earlier coordinator began: for a sign of life, and for the releases of
+	// some of those epochs. withheld has the milliseconds that each had lasted at tallied.
+	unheard  bool
+	withheld map[int64]int64
+	tallied  time.Time
 	// answered is the last roll call that it has answered; called, the one that it waits for.
 	answered, called int64
 	// seen is the highest epoch that a consumer has named to this coordinator.
@@ -35,14 +40,11 @@ type grant struct {
 }
 
 func newMember(record *storedpb.GroupMember, now time.Time) *member {
-	m := &member{GroupMember: proto.CloneOf(record), grants: map[Partition]grant{}, heard: now, revokedAt: map[int64]time.Time{}}
+	m := &member{GroupMember: proto.CloneOf(record), grants: map[Partition]grant{}, heard: now, revokedAt: map[int64]time.Time{}, withheld: map[int64]int64{}}
 	m.Grants = nil
 	for _, stored := range record.GetGrants() {
 		for _, p := range stored.GetPartitions() {
 			m.grants[Partition{stored.GetTopicId(), p}] = grant{stored.GetSince(), stored.GetRevoked(), stored.GetSuperseded()}
-		}
-		if stored.GetRevoked() != 0 {
-			m.revokedAt[stored.GetRevoked()] = now
 		}
 	}
 	return m
@@ -57,23 +59,12 @@ func (m *member) record() *storedpb.GroupMember {
 	for _, p := range slices.SortedFunc(maps.Keys(m.grants), Partition.compare) {
 		k := kind{p.TopicID, m.grants[p]}
 		if kinds[k] == nil {
-			kinds[k] = &storedpb.Grant{TopicId: p.TopicID, Since: k.since, Revoked: k.revoked, Superseded: k.superseded}
+			kinds[k] = &storedpb.Grant{TopicId: p.TopicID, Since: k.since, Revoked: k.revoked, Superseded: k.superseded, WithheldMillis: m.withheld[k.revoked]}
 			record.Grants = append(record.Grants, kinds[k])
 		}
 		kinds[k].Partitions = append(kinds[k].Partitions, p.Index)
 	}
 	return record
-}
-
-// deadline is when the member is expelled, unless it is heard from and releases what it must.
-func (m *member) deadline() time.Time {
-	deadline := m.heard.Add(time.Duration(m.GetSessionMillis()) * time.Millisecond)
-	for _, at := range m.revokedAt {
-		if due := at.Add(time.Duration(m.GetReleaseMillis()) * time.Millisecond); due.Before(deadline) {
-			deadline = due
-		}
-	}
-	return deadline
 }
 
 // Join adds a member, of whose record only the caller's part is filled in. It gets its partitions
@@ -83,7 +74,7 @@ func (g *Group) Join(record *storedpb.GroupMember, now time.Time) error {
 		return err
 	}
 	if m := g.members[record.GetId()]; m != nil && !m.GetAway() {
-		m.heard = now
+		g.renew(m, now)
 		return nil
 	}
 	old := g.members[record.GetId()]
@@ -127,7 +118,7 @@ func (g *Group) Heartbeat(id string, epoch int64, holding func(Partition) bool, 
 	if err != nil {
 		return err
 	}
-	if m.heard = now; m.answered < g.roll {
+	if g.renew(m, now); m.answered < g.roll {
 		m.answered, g.unsettled = g.roll, true
 	}
 	if len(m.revokedAt) > 0 {
@@ -141,33 +132,12 @@ func (g *Group) Leave(id string, returning bool, now time.Time) {
 	switch m := g.members[id]; {
 	case m == nil:
 	case returning && m.GetInstanceId() != "":
-		m.Away, m.heard, g.dirtyMembers[id] = true, now, true
+		m.Away, g.dirtyMembers[id] = true, true
+		g.renew(m, now)
 		g.release(m, func(_ Partition, held grant) bool { return held.revoked != 0 })
 	default:
 		g.remove(m)
 	}
-}
-
-// Expire expels the members that are past their deadlines, and returns their ids.
-func (g *Group) Expire(now time.Time) (expelled []string) {
-	for id, m := range g.members {
-		if !now.Before(m.deadline()) {
-			g.remove(m)
-			expelled = append(expelled, id)
-		}
-	}
-	return expelled
-}
-
-// Deadline is when Expire may next have something to do, or zero.
-func (g *Group) Deadline() (first time.Time) {
-	first = g.stage.due
-	for _, m := range g.members {
-		if deadline := m.deadline(); first.IsZero() || deadline.Before(first) {
-			first = deadline
-		}
-	}
-	return first
 }
 
 // find returns the member that may act at an epoch.
@@ -198,6 +168,7 @@ func (g *Group) release(m *member, which func(Partition, grant) bool) {
 		}
 	}
 	maps.DeleteFunc(m.revokedAt, func(epoch int64, _ time.Time) bool { return !open[epoch] })
+	maps.DeleteFunc(m.withheld, func(epoch, _ int64) bool { return !open[epoch] })
 }
 
 func (g *Group) remove(m *member) {

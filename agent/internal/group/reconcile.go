@@ -113,7 +113,7 @@ func (g *Group) Member(id string) (*storedpb.GroupMember, error) {
 func (g *Group) Membership(id string) *siltv1.Membership {
 	m := g.members[id]
 	membership := &siltv1.Membership{
-		MemberId: id, Epoch: m.GetEpoch(), Settled: m.GetSettled(), Session: durationpb.New(time.Duration(m.GetSessionMillis()) * time.Millisecond),
+		MemberId: id, Epoch: m.GetEpoch(), Settled: m.GetSettled(), Session: durationpb.New(millis(m.GetSessionMillis())),
 	}
 	shares := map[string]*siltv1.Share{}
 	for _, interest := range m.GetInterests() {

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"testing"
@@ -150,5 +151,30 @@ func TestAnIdleMemberOfTheConsumerProtocolOutlivesItsCoordinator(t *testing.T) {
 			w.equal(len(described.GetMembers()), 1)
 			w.equal(described.GetMembers()[0].GetId(), id)
 		}
+	})
+}
+
+// The waiting member fetches nothing, so only the age of its metadata takes it from a dead coordinator to the next.
+func TestADeadMembersPartitionsMoveWhileCoordinatorsKeepDying(t *testing.T) {
+	inWorld(t, "a b c", func(w *world) {
+		w.orders(1, false)
+		owner, _ := w.owner(0)
+		w.dial(owner).put(0, "one")
+		life, crash := context.WithCancel(w.ctx)
+		w.consume(w.member(kgo.ServerSideBalancer(), kgo.ConsumeTopics("orders"), kgo.WithContext(life)), 1)
+		waiting := w.member(kgo.ServerSideBalancer(), kgo.ConsumeTopics("orders"), kgo.MetadataMaxAge(10*time.Second))
+		w.awaitShares(owner, 1, 0)
+		crash()
+		for n := range 4 {
+			coordinator, _ := w.coordinator()
+			w.kill(coordinator)
+			w.machines[slices.Index(w.machines, coordinator)] = w.start(fmt.Sprint("next", n), 3)
+			time.Sleep(30 * time.Second)
+		}
+		id, _ := waiting.GroupMetadata()
+		members := w.described(w.machines[0]).GetMembers()
+		w.equal(len(members), 1)
+		w.equal(members[0].GetId(), id)
+		w.equal(w.consume(waiting, 1)[0], "[one]")
 	})
 }
