@@ -28,8 +28,9 @@ func faultsCommand(s *setup) *cobra.Command {
 				o.Silt, o.Dir, o.ServeFlags = silt, dir, s.serveFlags
 				result, err := faults.Run(cmd.Context(), o)
 				if err == nil {
-					fmt.Printf("seed %d: %d episodes of faults, %d of %d records acknowledged, %d commits by Kafka groups, %d packs and %d segments replaced and deleted, no violation\n",
-						o.Seed, result.Episodes, result.Acked, result.Sent, result.KafkaCommits, result.PacksDeleted, result.SegmentsDeleted)
+					fmt.Printf("seed %d: %d episodes of faults, %d of %d records acknowledged, %d commits by Kafka's classic protocol and %d by its consumer protocol, "+
+						"%d packs and %d segments replaced and deleted, no violation\n",
+						o.Seed, result.Episodes, result.Acked, result.Sent, result.ClassicCommits, result.ConsumerCommits, result.PacksDeleted, result.SegmentsDeleted)
 				}
 				return err
 			})

@@ -109,8 +109,8 @@ func (cs *clients) finish(ctx context.Context) error {
 	stuck.Stop()
 	err := meter.Await(ctx, rig.Patience, "the readers", func(context.Context) error {
 		for _, reader := range cs.readers {
-			if !reader.CaughtUp() {
-				return errors.New("one lacks an acknowledged record")
+			if err := reader.Behind(); err != nil {
+				return err
 			}
 		}
 		return nil

@@ -95,7 +95,7 @@ func (cs *clients) readAllByKafka(ctx context.Context, name string) error {
 		return err
 	}
 	defer c.Close()
-	for reader := cs.history.Reader(name); !reader.CaughtUp(); {
+	for reader := cs.history.Reader(name); reader.Behind() != nil; {
 		waiting, cancel := context.WithTimeout(ctx, rig.Patience)
 		_, err := cs.poll(waiting, c, reader)
 		cancel()

@@ -37,7 +37,8 @@ type kafkaGroup struct {
 func (cs *clients) startKafkaGroups(ctx context.Context) {
 	cs.kafkaGroups = []*kafkaGroup{
 		{name: classicPair, options: []kgo.Opt{kgo.Balancers(kgo.RangeBalancer()), kgo.SessionTimeout(session), kgo.HeartbeatInterval(session / 4)}},
-		{name: consumerPair, options: []kgo.Opt{kgo.ServerSideBalancer()}, consumer: true},
+		// Only newer metadata takes a member without partitions away from a dead coordinator.
+		{name: consumerPair, options: []kgo.Opt{kgo.ServerSideBalancer(), kgo.MetadataMaxAge(10 * time.Second)}, consumer: true},
 	}
 	for _, g := range cs.kafkaGroups {
 		g.history = cs.history.Group("group " + g.name)

@@ -49,8 +49,8 @@ type Options struct {
 type Result struct {
 	Episodes    int
 	Sent, Acked int64
-	// KafkaCommits counts the commits that were confirmed to members of the Kafka groups.
-	KafkaCommits int64
+	// These count the commits that were confirmed to members of the Kafka groups, by their protocol.
+	ClassicCommits, ConsumerCommits int64
 	// These were seen in the bucket between episodes, and later deleted.
 	PacksDeleted, SegmentsDeleted int
 }
@@ -115,7 +115,11 @@ func run(ctx context.Context, o Options) (result Result, err error) {
 		t.clients.stop()
 	}
 	for _, g := range t.clients.kafkaGroups {
-		result.KafkaCommits += g.commits.Load()
+		if g.consumer {
+			result.ConsumerCommits = g.commits.Load()
+		} else {
+			result.ClassicCommits = g.commits.Load()
+		}
 	}
 	if err != nil {
 		return result, errors.Join(checker.Err(), err)

@@ -2,6 +2,7 @@ package history
 
 import (
 	"errors"
+	"strings"
 	"testing"
 )
 
@@ -150,18 +151,18 @@ func TestAHistoryThatNobodyReadFails(t *testing.T) {
 	}
 }
 
-func TestCaughtUpGoesByAcks(t *testing.T) {
+func TestBehindGoesByAcks(t *testing.T) {
 	checker := New(1, 1)
 	tail, a := checker.Reader("tail"), checker.Send(0)
-	if !tail.CaughtUp() {
+	if tail.Behind() != nil {
 		t.Error("behind, with nothing acknowledged")
 	}
 	checker.Ack(a, at(0))
-	if tail.CaughtUp() {
-		t.Error("caught up, with an ack unread")
+	if err := tail.Behind(); err == nil || !strings.HasPrefix(err.Error(), "tail lacks") {
+		t.Errorf("got %v, with an ack unread", err)
 	}
 	tail.Read(a, at(0))
-	if !tail.CaughtUp() {
+	if tail.Behind() != nil {
 		t.Error("behind, with every ack read")
 	}
 }

@@ -1,5 +1,7 @@
 package history
 
+import "fmt"
+
 // Reader follows one reader of the whole topic, which must get every offset once and in order.
 type Reader struct {
 	checker    *Checker
@@ -60,16 +62,16 @@ func (r *Reader) Rejoin() {
 	}
 }
 
-// CaughtUp reports whether the reader has got every record that is acknowledged by now.
-func (r *Reader) CaughtUp() bool {
+// Behind returns nil if the reader has got every record that is acknowledged by now.
+func (r *Reader) Behind() error {
 	r.checker.mu.Lock()
 	defer r.checker.mu.Unlock()
 	for partition := range r.partitions {
-		if _, _, ok := r.firstUnread(int32(partition)); ok {
-			return false
+		if id, at, ok := r.firstUnread(int32(partition)); ok {
+			return fmt.Errorf("%s lacks %v at %v", r.name, id, at)
 		}
 	}
-	return true
+	return nil
 }
 
 // firstUnread finds the first acknowledged record of a partition that lies ahead of the reader.
