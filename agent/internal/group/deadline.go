@@ -7,11 +7,12 @@ import (
 )
 
 // A coordinator that began every wait anew would never expel anybody while failovers come faster than a session.
-// So of the waits that it inherits, it stores how much has passed, tallies times a session. The others cost no write.
+// So it stores how much has passed of the waits that it inherits: after firstTally, and then at intervals that double
+// until they are a tenth of the wait. The waits that it begins itself cost no write.
 //
 // Invariant: a stored wait is no longer than the real one. A member's silence is therefore cleared before
 // its heartbeat is answered, which a deposed coordinator can't do.
-const tallies = 10
+const firstTally = time.Second
 
 func millis(n int64) time.Duration { return time.Duration(n) * time.Millisecond }
 
@@ -33,8 +34,12 @@ func (g *Group) renew(m *member, now time.Time) {
 }
 
 // deadline is when the member is expelled, unless it is heard from and releases what it must.
-func (m *member) deadline() time.Time {
-	deadline := m.heard.Add(millis(m.GetSessionMillis()))
+func (g *Group) deadline(m *member) time.Time {
+	began := m.heard
+	if !m.unheard && began.Before(g.since) { // The last coordinator may have heard it later.
+		began = g.since
+	}
+	deadline := began.Add(millis(m.GetSessionMillis()))
 	for _, at := range m.revokedAt {
 		deadline = earlier(deadline, at.Add(millis(m.GetReleaseMillis())))
 	}
@@ -42,11 +47,17 @@ func (m *member) deadline() time.Time {
 }
 
 // nextTally is when the member's inherited waits are stored again, or zero if it has none.
-func (m *member) nextTally() time.Time {
-	if !m.unheard && len(m.withheld) == 0 {
-		return time.Time{}
+func (g *Group) nextTally(m *member) (next time.Time) {
+	within := func(waitMillis int64) time.Time {
+		return m.tallied.Add(min(max(firstTally, m.tallied.Sub(g.since)), millis(waitMillis)/10))
 	}
-	return m.tallied.Add(millis(m.GetSessionMillis()) / tallies)
+	if m.unheard {
+		next = within(m.GetSessionMillis())
+	}
+	if len(m.withheld) > 0 {
+		next = earlier(next, within(m.GetReleaseMillis()))
+	}
+	return next
 }
 
 func (g *Group) tally(m *member, now time.Time) {
@@ -62,10 +73,10 @@ func (g *Group) tally(m *member, now time.Time) {
 // Expire expels the members that are past their deadlines, and returns their ids.
 func (g *Group) Expire(now time.Time) (expelled []string) {
 	for id, m := range g.members {
-		if !now.Before(m.deadline()) {
+		if !now.Before(g.deadline(m)) {
 			g.remove(m)
 			expelled = append(expelled, id)
-		} else if due := m.nextTally(); !due.IsZero() && !now.Before(due) {
+		} else if due := g.nextTally(m); !due.IsZero() && !now.Before(due) {
 			g.tally(m, now)
 		}
 	}
@@ -76,7 +87,7 @@ func (g *Group) Expire(now time.Time) (expelled []string) {
 func (g *Group) Deadline() time.Time {
 	first := g.stage.due
 	for _, m := range g.members {
-		first = earlier(first, earlier(m.deadline(), m.nextTally()))
+		first = earlier(first, earlier(g.deadline(m), g.nextTally(m)))
 	}
 	return first
 }

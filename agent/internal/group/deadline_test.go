@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"testing"
 	"time"
+
+	"github.com/silt/silt/internal/storedpb"
 )
 
 // idle lets time pass, with a round whenever the group asks for one.
@@ -42,7 +44,7 @@ func TestFailoversDoNotPutOffARelease(t *testing.T) {
 	r := newRig(t, 2)
 	r.join(recordOf("a"))
 	r.join(recordOf("b"))
-	for range 6 {
+	for range 8 {
 		r.failOver()
 		r.beat("a", 1)
 		r.beat("b")
@@ -50,6 +52,48 @@ func TestFailoversDoNotPutOffARelease(t *testing.T) {
 		r.idle(5 * time.Second)
 	}
 	r.equal([]any{r.Size(), r.has("b")}, "[1 [0 1]]")
+}
+
+func TestBriefTenuresCountTowardLongWaits(t *testing.T) {
+	r, dead := newRig(t, 1), recordOf("dead")
+	dead.SessionMillis = 300_000
+	r.join(dead)
+	for range 150 {
+		r.equal(r.Size(), 1)
+		r.failOver()
+		r.idle(2 * time.Second)
+	}
+	r.equal(r.Size(), 0)
+}
+
+func TestALongReleaseCostsFewWrites(t *testing.T) {
+	r, slow := newRig(t, 2), recordOf("a")
+	slow.ReleaseMillis = 3_600_000
+	r.join(slow)
+	r.join(recordOf("b"))
+	r.failOver()
+	records := map[*storedpb.GroupMember]bool{}
+	for range 3599 {
+		r.beat("a", 1)
+		r.beat("b")
+		r.idle(time.Second)
+		records[r.stored["a"]] = true
+	}
+	r.equal([]any{r.Size(), len(records) < 25}, "[2 true]")
+}
+
+// Until the time at which a coordinator resumes the sessions, its predecessor may still renew them.
+func TestAnEarlyHeartbeatDoesNotShortenASession(t *testing.T) {
+	r := newRig(t, 1)
+	r.join(recordOf("a"))
+	r.now = r.now.Add(time.Second)
+	r.failOver()
+	r.now = r.now.Add(-900 * time.Millisecond)
+	r.beat("a")
+	r.idle(10_800 * time.Millisecond)
+	r.equal(r.Size(), 1)
+	r.idle(100 * time.Millisecond)
+	r.equal(r.Size(), 0)
 }
 
 func TestMembersThatKeepTimeCostNoWrites(t *testing.T) {

@@ -54,6 +54,8 @@ type Settings struct {
 type Group struct {
 	name     string
 	settings Settings
+	// since is when the last coordinator can renew no more sessions.
+	since time.Time
 	// epoch is the highest that any member has had.
 	epoch   int64
 	members map[string]*member
@@ -77,7 +79,7 @@ type Group struct {
 // New takes over a stored group. Every session, and every release that is due, goes on at since from what is stored of it.
 func New(name string, epoch int64, stored []*storedpb.GroupMember, since time.Time) *Group {
 	g := &Group{
-		name: name, epoch: epoch, members: map[string]*member{}, owners: map[Partition]*member{}, target: map[Partition]*member{},
+		name: name, since: since, epoch: epoch, members: map[string]*member{}, owners: map[Partition]*member{}, target: map[Partition]*member{},
 		replan: true, unsettled: true,
 		cursors: map[string]map[int32]*storedpb.Cursor{}, dirtyCursors: map[string][]int32{}, dirtyMembers: map[string]bool{},
 	}
