@@ -234,6 +234,27 @@ func TestAnAgentThatStoppedForABackupOfAMomentAgoStaysStopped(t *testing.T) {
 	})
 }
 
+func TestAnAgentRemembersARevisionThatItsViewNeverReached(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.write(w.a)
+		synctest.Wait()
+		old := w.etcd.Snapshot()
+		w.a.link.deaf.Store(true)
+		_, err := w.b.meta.PutReader(w.ctx, metadata.Group, "g", func(*metadata.View, *storedpb.Reader, *storedpb.Reader) error { return nil })
+		w.check(err)
+		impatient, cancel := context.WithTimeout(w.ctx, time.Millisecond)
+		defer cancel()
+		_, err = w.a.meta.Sync(impatient)
+		w.equal(err != nil, true)
+		w.etcd.Restore(old)
+		w.a.meta.Nudge()
+		<-w.a.Life().Done()
+		w.a.Close()
+		w.kill(w.all()...)
+		w.mentions(w.start(w.a, w.etcd), metadata.ErrRolledBack.Error())
+	})
+}
+
 func TestABlankAgentRefusesABackupThatIsBehindTheBucket(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.write(w.a)

@@ -11,12 +11,16 @@ func (c *Core) tidyLoop() {
 	var failing bool
 	var unbound error
 	// An agent that stops because etcd went back must still know that when it is started again.
-	defer func() { _ = c.disk.Bind(c.meta.View().Cluster.GetId(), c.meta.View().Head) }()
+	defer func() {
+		if err := c.bind(); err != nil {
+			c.cfg.Logger.Warn("can't store etcd's revision, so the next start may not notice an old backup of etcd", "error", err)
+		}
+	}()
 	for bound := time.Now(); ; {
 		v := c.meta.View()
 		err := c.disk.Tidy(c.life, v.Lanes)
 		if time.Since(bound) >= interval {
-			bound, unbound = time.Now(), c.disk.Bind(v.Cluster.GetId(), v.Head)
+			bound, unbound = time.Now(), c.bind()
 			c.commits.Range(func(id, _ any) bool {
 				if c.meta.View().Topics[id.(string)] == nil {
 					c.commits.Delete(id)
@@ -40,3 +44,5 @@ func (c *Core) tidyLoop() {
 		timer.Stop()
 	}
 }
+
+func (c *Core) bind() error { return c.disk.Bind(c.meta.View().Cluster.GetId(), c.meta.Head()) }

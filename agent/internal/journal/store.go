@@ -43,7 +43,8 @@ type Store struct {
 
 	mu        sync.Mutex
 	clusterID string
-	revision  int64
+	// revision is the highest that Bind was given; savedRevision is what a crash would leave.
+	revision, savedRevision int64
 	// fences is what is enforced; savedFences is what a crash would leave.
 	fences, savedFences map[string]int64
 	copies              []*diskCopy
@@ -74,7 +75,7 @@ func Open(dir disk.Dir, budget int64, logger *slog.Logger) (*Store, error) {
 	s := &Store{
 		dir: dir, budget: budget, logger: logger, id: state.GetId(), saving: await.NewGate(), untidy: await.NewBell(),
 		clusterID: state.GetClusterId(), revision: state.GetRevision(),
-		fences: map[string]int64{}, savedFences: state.GetFences(), busy: map[uint64]time.Time{},
+		fences: map[string]int64{}, savedFences: state.GetFences(), savedRevision: state.GetRevision(), busy: map[uint64]time.Time{},
 	}
 	maps.Copy(s.fences, state.GetFences())
 	listed := map[string]bool{}
@@ -156,7 +157,7 @@ func (s *Store) Seen() (clusterID string, revision int64) {
 // The first call must come before any other change to the disk.
 func (s *Store) Bind(clusterID string, revision int64) error {
 	s.mu.Lock()
-	changed := s.clusterID != clusterID || s.revision < revision
+	changed := s.clusterID != clusterID || s.savedRevision < max(s.revision, revision)
 	s.clusterID, s.revision = clusterID, max(s.revision, revision)
 	leftovers := s.leftovers
 	s.leftovers = nil
@@ -285,7 +286,7 @@ func (s *Store) save() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.savedFences, s.saved = state.GetFences(), s.saves
+	s.savedFences, s.savedRevision, s.saved = state.GetFences(), state.GetRevision(), s.saves
 	return nil
 }
 

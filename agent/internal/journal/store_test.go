@@ -33,3 +33,21 @@ func TestAnUnlistedFileIsDeletedOnlyOnceTheClusterIsKnown(t *testing.T) {
 		t.Error("binding the disk left the file")
 	}
 }
+
+func TestARevisionThatCouldNotBeSavedIsSavedLater(t *testing.T) {
+	d := faultdisk.New(1)
+	s, err := openStore(d)
+	noError(t, err)
+	noError(t, s.Bind("cluster", 1))
+	d.SetCapacity(d.Used())
+	if s.Bind("cluster", 2) == nil {
+		t.Fatal("a full disk saved its state")
+	}
+	d.SetCapacity(1 << 20)
+	noError(t, s.Bind("cluster", 2))
+	s, err = openStore(d.Crash())
+	noError(t, err)
+	if s.revision != 2 {
+		t.Errorf("the disk has revision %d", s.revision)
+	}
+}
