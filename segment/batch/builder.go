@@ -6,6 +6,9 @@ import "slices"
 // together with its neighbours, which saves much more.
 const minCompressBytes = 2 << 10
 
+// Up to this size a builder doubles its memory. The smaller steps of append would copy each record four times.
+const maxDoubledBytes = 256 << 10
+
 // Builder encodes records into a batch. The zero value is ready, and Reset keeps its memory.
 type Builder struct {
 	records           []byte
@@ -23,6 +26,9 @@ func (b *Builder) AddAt(r Record, delta int32) {
 		b.baseTime, b.maxTime = r.Timestamp, r.Timestamp
 	}
 	b.maxTime = max(b.maxTime, r.Timestamp)
+	if size := len(b.records); size < maxDoubledBytes && cap(b.records)-size < r.Size() {
+		b.records = slices.Grow(b.records, size+r.Size())
+	}
 	b.records = appendRecord(b.records, &r, r.Timestamp-b.baseTime, int64(delta))
 	b.count, b.covered = b.count+1, int(delta)+1
 }
