@@ -159,7 +159,7 @@ func (m *measurement) findPeers(ctx context.Context, o *measure.Comparison) (err
 func (m *measurement) withComparison(o *measure.Comparison, systems []string) *measurement {
 	flags := m.Flags()
 	flags.StringSliceVar(&o.Systems, "systems", systems, "the systems to run; door is Silt with Kafka's client")
-	flags.DurationVar(&o.WarmUp, "warm-up", time.Minute, "the longest that Kafka is warmed, if its JIT compilers don't calm down sooner")
+	flags.DurationVar(&o.WarmUp, "warm-up", 5*time.Minute, "the longest that Kafka is warmed, if its JIT compilers don't calm down sooner")
 	flags.BoolVar(&o.Keyless, "keyless", false, "send no keys, so that clients fill one partition's batch at a time")
 	flags.Float64Var(&o.LatencyRate, "latency-rate", 20_000, "records a second while latency is measured")
 	flags.StringArrayVar(&o.KafkaProperties, "kafka-property", nil, "KEY=VALUE for every Kafka broker; may be repeated")
