@@ -94,10 +94,7 @@ func (s *Store) View() *View { return s.view.Load() }
 // Nudge has the view compared with etcd soon.
 func (s *Store) Nudge() { s.check.Ring() }
 
-// Head is the newest change that etcd was seen to have. The view may not have it yet.
-func (s *Store) Head() int64 { return s.head.Load() }
-
-// Require fails the store if etcd is older than a Head that was seen before.
+// Require fails the store if etcd is older than a View.Head that was seen before.
 func (s *Store) Require(head int64) error {
 	return s.observeHead(s.View().Head, head)
 }

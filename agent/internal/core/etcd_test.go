@@ -234,24 +234,35 @@ func TestAnAgentThatStoppedForABackupOfAMomentAgoStaysStopped(t *testing.T) {
 	})
 }
 
-func TestAnAgentRemembersARevisionThatItsViewNeverReached(t *testing.T) {
+func TestAgentsThatMetABusierEtcdStartAgainOnTheirOwn(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.write(w.a)
-		synctest.Wait()
-		old := w.etcd.Snapshot()
-		w.a.link.deaf.Store(true)
-		_, err := w.b.meta.PutReader(w.ctx, metadata.Group, "g", func(*metadata.View, *storedpb.Reader, *storedpb.Reader) error { return nil })
+		foreign := kv.NewMemory()
+		for range 1000 {
+			_, _, err := foreign.Txn(w.ctx, nil, []kv.Op{{Key: "busy", Value: []byte{1}}})
+			w.check(err)
+		}
+		meta, err := metadata.Open(w.ctx, foreign, metadata.Options{Logger: w.a.cfg.Logger})
 		w.check(err)
-		impatient, cancel := context.WithTimeout(w.ctx, time.Millisecond)
-		defer cancel()
-		_, err = w.a.meta.Sync(impatient)
-		w.equal(err != nil, true)
-		w.etcd.Restore(old)
-		w.a.meta.Nudge()
-		<-w.a.Life().Done()
-		w.a.Close()
+		defer meta.Close()
+		_, err = meta.CreateCluster(w.ctx, &storedpb.Cluster{Id: "foreign", Replicas: 3, Marked: true})
+		w.check(err)
+		synctest.Wait()
+		own := w.etcd.Snapshot()
+		w.etcd.Restore(foreign.Snapshot())
+		for _, m := range w.all() {
+			m.meta.Nudge()
+			<-m.Life().Done()
+			m.Close()
+		}
 		w.kill(w.all()...)
-		w.mentions(w.start(w.a, w.etcd), metadata.ErrRolledBack.Error())
+
+		w.etcd.Restore(own)
+		for _, m := range w.all() {
+			w.check(w.start(m, w.etcd))
+		}
+		w.awaitHealthy(3)
+		w.verify(w.all()...)
 	})
 }
 

@@ -45,4 +45,8 @@ func (c *Core) tidyLoop() {
 	}
 }
 
-func (c *Core) bind() error { return c.disk.Bind(c.meta.View().Cluster.GetId(), c.meta.Head()) }
+// bind stores the view's revision. A later one that etcd has shown may be another cluster's, and would keep the agent from its own.
+func (c *Core) bind() error {
+	v := c.meta.View()
+	return c.disk.Bind(v.Cluster.GetId(), v.Head)
+}
