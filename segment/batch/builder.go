@@ -9,6 +9,9 @@ const minCompressBytes = 2 << 10
 // Up to this size a builder doubles its memory. The smaller steps of append would copy each record four times.
 const maxDoubledBytes = 256 << 10
 
+// framingBytes covers what a record with a few headers takes beside its Size.
+const framingBytes = 32
+
 // Builder encodes records into a batch. The zero value is ready, and Reset keeps its memory.
 type Builder struct {
 	records           []byte
@@ -26,8 +29,8 @@ func (b *Builder) AddAt(r Record, delta int32) {
 		b.baseTime, b.maxTime = r.Timestamp, r.Timestamp
 	}
 	b.maxTime = max(b.maxTime, r.Timestamp)
-	if size := len(b.records); size < maxDoubledBytes && cap(b.records)-size < r.Size() {
-		b.records = slices.Grow(b.records, size+r.Size())
+	if size, room := len(b.records), r.Size()+framingBytes; size < maxDoubledBytes && cap(b.records)-size < room {
+		b.records = append(make([]byte, 0, 2*size+room), b.records...)
 	}
 	b.records = appendRecord(b.records, &r, r.Timestamp-b.baseTime, int64(delta))
 	b.count, b.covered = b.count+1, int(delta)+1

@@ -7,8 +7,8 @@ import (
 )
 
 // A coordinator that began every wait anew would never expel anybody while failovers come faster than a session.
-// So it stores how much has passed of the waits that it inherits: after firstTally, and then at intervals that double
-// until they are a tenth of the wait. The waits that it begins itself cost no write.
+// So it stores how much has passed of the waits that it inherits: at intervals that double from firstTally,
+// but are never over a tenth of the wait. The waits that it begins itself cost no write.
 //
 // Invariant: a stored wait is no longer than the real one. A member's silence is therefore cleared before
 // its heartbeat is answered, which a deposed coordinator can't do.
