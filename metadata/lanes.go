@@ -105,12 +105,29 @@ func (s *Store) CommitPack(ctx context.Context, tenure Tenure, pack *storedpb.Pa
 				}
 			}
 		}
-		lane.Checkpoint = pack.GetObject()
-		t.put(lanesPrefix+tenure.Lane, lane)
-		t.put(packKey(pack), pack)
+		t.putPack(lane, pack)
 		return nil
 	})
 	return err
+}
+
+// MoveCheckpoint commits a pack that has nothing but the checkpoint of the pack named from. It does nothing
+// unless that is still the lane's newest, so of several such moves at most one lands.
+func (s *Store) MoveCheckpoint(ctx context.Context, tenure Tenure, from string, pack *storedpb.Pack) error {
+	_, err := s.update(ctx, func(v *View, t *txn) error {
+		lane, err := t.hold(v, tenure)
+		if err == nil && lane.GetCheckpoint().GetName() == from {
+			t.putPack(lane, pack)
+		}
+		return err
+	})
+	return err
+}
+
+func (t *txn) putPack(lane *storedpb.Lane, pack *storedpb.Pack) {
+	lane.Checkpoint = pack.GetObject()
+	t.put(lanesPrefix+lane.GetId(), lane)
+	t.put(packKey(pack), pack)
 }
 
 // CloseLane ends a tenure whose every acknowledged entry is flushed. The lane then needs no disk.

@@ -81,14 +81,14 @@ func (a *Archiver) moveCheckpoint(ctx context.Context, tenure metadata.Tenure, o
 	}
 	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
 	defer cancel()
-	return a.cfg.Meta.CommitPack(ctx, tenure, &storedpb.Pack{
+	return a.cfg.Meta.MoveCheckpoint(ctx, tenure, old.GetObject().GetName(), &storedpb.Pack{
 		Object: metadata.PackObject(ref),
 		Lane:   tenure.Lane, Time: a.cfg.Now().UnixMilli(),
 	})
 }
 
 // nameAfter returns a name under a tenure that sorts after that of the lane's newest pack, and
-// before that of its next flush. So the commit does nothing if that flush comes first.
+// before that of its next flush.
 func nameAfter(newest string, tenure metadata.Tenure) string {
 	stem, prefix := strings.TrimSuffix(newest, ".pack"), fmt.Sprintf("packs/%s/%010d-", tenure.Lane, tenure.Epoch)
 	if !strings.HasPrefix(stem, prefix) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -143,6 +144,26 @@ func TestAnUncommittedPackStaysUntilTheHeirHasFlushed(t *testing.T) {
 		w.flush()
 		w.pass(settled)
 		w.requireTidy()
+	})
+}
+
+func TestARivalOfAMovedCheckpointGoesOnceItHasLost(t *testing.T) {
+	inWorld(t, func(w *world) {
+		checkpoint := func() string { return w.view().Lanes[w.flusher.Tenure.Lane].GetCheckpoint().GetName() }
+		w.flush()
+		flushed := checkpoint()
+		rival := strings.TrimSuffix(flushed, ".pack") + "zzzzzzzzz.pack"
+		w.put(rival, "a move whose commit is on its way")
+		w.pass(settled)
+		w.requireTidy(rival)
+
+		w.archive()
+		moved := checkpoint()
+		w.pass(settled)
+		w.requireTidy()
+		late := &storedpb.Pack{Lane: w.flusher.Tenure.Lane, Object: &storedpb.PackObject{Name: rival}}
+		w.must(w.meta.MoveCheckpoint(w.ctx, w.flusher.Tenure, flushed, late))
+		w.equal("checkpoint", checkpoint(), moved)
 	})
 }
 

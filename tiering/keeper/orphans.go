@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/silt/silt/internal/storedpb"
 	"github.com/silt/silt/metadata"
 	"github.com/silt/silt/segment"
 	"github.com/silt/silt/tiering"
@@ -102,10 +103,17 @@ func packSettled(v *metadata.View, name string) bool {
 	lane := v.Lanes[n.Lane]
 	if checkpoint := lane.GetCheckpoint().GetName(); !ok || name == checkpoint {
 		return false
-	} else if name < checkpoint || n.Epoch < metadata.EpochFloor(v.Cluster) {
+	} else if name < checkpoint || n.Epoch < metadata.EpochFloor(v.Cluster) || lostMove(n, v.Packs[checkpoint]) {
 		return true
 	}
 	return lane != nil && lane.Closed() && n.Epoch < lane.GetEpoch()
+}
+
+// lostMove reports whether a name is that of a try to move a checkpoint, which a lane's newest pack has beaten.
+// Only such tries share an epoch and a sequence, with each other and with the pack that they move, which has ranges.
+func lostMove(n tiering.PackName, newest *storedpb.Pack) bool {
+	won, ok := tiering.ParsePackName(newest.GetObject().GetName())
+	return ok && won == n && len(newest.GetTopics()) == 0
 }
 
 // archiveSettled reports whether a segment or a manifest is committed already or never will be.
