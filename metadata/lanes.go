@@ -112,7 +112,7 @@ func (s *Store) CommitPack(ctx context.Context, tenure Tenure, pack *storedpb.Pa
 }
 
 // MoveCheckpoint commits a pack that has nothing but the checkpoint of the pack named from. It does nothing
-// unless that is still the lane's newest, so of several such moves at most one lands.
+// unless that is still the lane's newest, so of several such moves at most one lands. Its name must sort after from.
 func (s *Store) MoveCheckpoint(ctx context.Context, tenure Tenure, from string, pack *storedpb.Pack) error {
 	_, err := s.update(ctx, func(v *View, t *txn) error {
 		lane, err := t.hold(v, tenure)

@@ -158,9 +158,10 @@ func TestARivalOfAMovedCheckpointGoesOnceItHasLost(t *testing.T) {
 		w.requireTidy(rival)
 
 		w.archive()
-		moved := checkpoint()
+		moved, next := checkpoint(), tiering.PackName{Tenure: w.flusher.Tenure, Sequence: 2}.New()
+		w.put(next, "a flush whose commit is on its way")
 		w.pass(settled)
-		w.requireTidy()
+		w.requireTidy(next)
 		late := &storedpb.Pack{Lane: w.flusher.Tenure.Lane, Object: &storedpb.PackObject{Name: rival}}
 		w.must(w.meta.MoveCheckpoint(w.ctx, w.flusher.Tenure, flushed, late))
 		w.equal("checkpoint", checkpoint(), moved)

@@ -110,7 +110,7 @@ func packSettled(v *metadata.View, name string) bool {
 }
 
 // lostMove reports whether a name is that of a try to move a checkpoint, which a lane's newest pack has beaten.
-// Only such tries share an epoch and a sequence, with each other and with the pack that they move, which has ranges.
+// Such tries share an epoch and a sequence. So may the pack that they move, but that has ranges.
 func lostMove(n tiering.PackName, newest *storedpb.Pack) bool {
 	won, ok := tiering.ParsePackName(newest.GetObject().GetName())
 	return ok && won == n && len(newest.GetTopics()) == 0
