@@ -118,12 +118,16 @@ type chunkReader struct {
 func sized[T any](s []T, n int64) []T { return slices.Grow(s[:0], int(n))[:n] }
 
 func (c *chunkReader) read(column int, chunk []byte, slots int64) error {
+	if page, _ := onlyPage(chunk, slots); page == nil {
+		return fmt.Errorf("it is not one page of %d slots", slots)
+	}
 	pages, err := file.NewPageReader(chunkBytes{bytes.NewBuffer(chunk)}, slots, compress.Codecs.Zstd, c.pages, nil)
 	if err != nil {
 		return err
 	}
 	c.defined, c.repeated, c.taken = sized(c.defined, slots), sized(c.repeated, slots), 0
-	reader := file.NewColumnReader(parquetSchema.Column(column), pages, memory.NewGoAllocator(), nil)
+	checked := &checkedPages{PageReader: pages, column: parquetSchema.Column(column)}
+	reader := file.NewColumnReader(checked.column, checked, memory.NewGoAllocator(), nil)
 	var read int64
 	var values int
 	switch r := reader.(type) {

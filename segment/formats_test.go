@@ -189,16 +189,7 @@ func FuzzRowGroup(f *testing.F) {
 		at += size
 	}
 	f.Fuzz(func(t *testing.T, column uint8, chunk []byte) {
-		g, rest := sound, data[sound.Offset:]
-		var group []byte
-		for i, size := range sound.chunks {
-			part := rest[:size]
-			if rest = rest[size:]; i == int(column)%columnCount {
-				part = chunk
-			}
-			group, g.chunks[i] = append(group, part...), int64(len(part))
-		}
-		g.Bytes, g.crc = int64(len(group)), checksum(group)
+		g, group := withChunk(sound, data, int(column)%columnCount, chunk)
 		rows, err := g.Decode(group)
 		if requireKnownError(t, err); err == nil && int64(len(rows)) != g.Rows {
 			t.Fatalf("got %d of %d rows", len(rows), g.Rows)

@@ -82,7 +82,8 @@ func FuzzPageHeader(f *testing.F) {
 	}
 	f.Add(chunk[:footer.Groups[0].chunks[columnValue]])
 	f.Fuzz(func(t *testing.T, chunk []byte) {
-		if page := onlyPage(chunk, 3); !bytes.Contains(chunk, page) || page != nil && onlyPage(chunk, 4) != nil {
+		page, _ := onlyPage(chunk, 3)
+		if longer, _ := onlyPage(chunk, 4); !bytes.HasSuffix(chunk, page) || page != nil && longer != nil {
 			t.Fatalf("got the page %x", page)
 		}
 	})

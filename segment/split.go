@@ -3,6 +3,8 @@ package segment
 import (
 	"math"
 
+	"github.com/apache/arrow/go/v17/parquet"
+
 	"github.com/silt/silt/segment/batch"
 )
 
@@ -23,8 +25,9 @@ func (g *Group) split(data []byte, rows []Row) batch.Batch {
 	for _, size := range g.chunks[:columnValue] {
 		values = values[size:]
 	}
-	page, first, last := onlyPage(values[:g.chunks[columnValue]], g.Rows), &rows[0], &rows[len(rows)-1]
-	if page == nil || last.Offset-first.Offset >= math.MaxInt32 {
+	page, encoding := onlyPage(values[:g.chunks[columnValue]], g.Rows)
+	first, last := &rows[0], &rows[len(rows)-1]
+	if page == nil || encoding != parquet.Encodings.Plain || last.Offset-first.Offset >= math.MaxInt32 {
 		return nil
 	}
 	var builder batch.Builder
@@ -34,39 +37,4 @@ func (g *Group) split(data []byte, rows []Row) batch.Batch {
 	b := builder.BuildSplit(page)
 	b.SetBaseOffset(first.Offset)
 	return b
-}
-
-// onlyPage returns the compressed bytes of a chunk's first page, if that has all the rows and the form that
-// SegmentWriter gives it, and otherwise nil. Arrow would decompress them.
-//
-// The header is Thrift's compact encoding, in which each number follows a tag.
-//
-//	| type | size | compressed size | data page: | rows | encoding | of definitions | of repetitions | statistics: | end | end | end |
-func onlyPage(chunk []byte, rows int64) []byte {
-	const (
-		tagNumber, tagDataPage, tagStatistics, end = 0x15, 0x2c, 0x1c, 0
-		dataPage, plain, runs                      = 0, 0, 3
-	)
-	f := fields{data: chunk}
-	tagged := func(tag byte) bool {
-		found := len(f.data) > 0 && f.data[0] == tag
-		if found {
-			f.take(1)
-		}
-		return found
-	}
-	number := func() int64 {
-		if !tagged(tagNumber) {
-			f.fail()
-		}
-		return f.signed()
-	}
-	kind, _, size := number(), number(), number()
-	if kind != dataPage || size < 0 || !tagged(tagDataPage) || number() != rows || number() != plain || number() != runs {
-		return nil
-	}
-	if number(); tagged(tagStatistics) && !tagged(end) || string(f.take(2)) != "\x00\x00" {
-		return nil
-	}
-	return f.take(size)
 }
