@@ -12,7 +12,7 @@ import (
 )
 
 // Arrow believes a page: it allocates whatever the page claims, and never returns if the levels run out.
-// So it is given only pages of the form that SegmentWriter writes.
+// So each page is checked first, and only the encodings that SegmentWriter uses are let through.
 
 // The bytes of Thrift's compact encoding that a page's header has. A tag is the step to the field's id, and then its type.
 const (
@@ -33,13 +33,11 @@ func onlyPage(chunk []byte, slots int64) (page []byte, encoding parquet.Encoding
 	if kind != dataPage || !h.tagged(tagDataPage) || h.number() != slots {
 		return nil, 0
 	}
-	if encoding = parquet.Encoding(h.number()); h.number() != runs || h.number() != runs {
-		return nil, 0
-	}
+	encoding, definitions, repetitions := parquet.Encoding(h.number()), h.number(), h.number()
 	if h.tagged(tagStatistics) {
 		h.skipStatistics()
 	}
-	if !h.tagged(thriftEnd) || !h.tagged(thriftEnd) || size != int64(len(h.data)) {
+	if ends := h.take(2); string(ends) != "\x00\x00" || definitions != runs || repetitions != runs || size != int64(len(h.data)) {
 		return nil, 0
 	}
 	return h.data, encoding
@@ -108,8 +106,8 @@ func checkPage(column *schema.Column, slots int64, encoding parquet.Encoding, bo
 	case parquet.Encodings.Plain:
 		return nil
 	case parquet.Encodings.DeltaBinaryPacked:
-		block, miniblocks, _, _ := f.upTo(deltaBlockValues), f.upTo(deltaMiniblocks), f.upTo(slots), f.signed()
-		if f.bad || block != deltaBlockValues || miniblocks != deltaMiniblocks {
+		block, miniblocks, count, _ := f.upTo(deltaBlockValues), f.upTo(deltaMiniblocks), f.upTo(slots), f.signed()
+		if f.bad || block != deltaBlockValues || miniblocks != deltaMiniblocks || column.MaxDefinitionLevel() == 0 && count != slots {
 			return errors.New("the header of its deltas is damaged")
 		}
 		return nil

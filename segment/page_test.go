@@ -44,8 +44,22 @@ func levels(runs ...byte) []byte {
 	return append(binary.LittleEndian.AppendUint32(nil, uint32(len(runs))), runs...)
 }
 
+// huge is a size that forged input claims.
+const huge = 1 << 26
+
+func requireCheapRefusal(t *testing.T, parse func() error) {
+	t.Helper()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	err := parse()
+	runtime.ReadMemStats(&after)
+	if spent := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, ErrCorrupt) || spent >= huge {
+		t.Fatalf("got %v, after allocating %d bytes", err, spent)
+	}
+}
+
 func TestAPageThatLiesIsRefusedCheaply(t *testing.T) {
-	const huge, rows = 1 << 28, 6
+	const rows = 6
 	plain, delta := parquet.Encodings.Plain, parquet.Encodings.DeltaBinaryPacked
 	data, ref := writeSegment(t, 0, 1<<34, awkwardRows())
 	footer, _ := readSegment(t, data, ref)
@@ -76,14 +90,14 @@ func TestAPageThatLiesIsRefusedCheaply(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g, group := withChunk(footer.Groups[0], data, c.column, c.chunk)
-			var before, after runtime.MemStats
-			runtime.ReadMemStats(&before)
-			_, err := g.Decode(group)
-			runtime.ReadMemStats(&after)
-			if spent := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, ErrCorrupt) || spent >= huge {
-				t.Fatalf("got %v, after allocating %d bytes", err, spent)
-			}
+			requireCheapRefusal(t, func() error { _, err := g.Decode(group); return err })
 		})
+	}
+}
+
+func TestARequiredColumnNeedsAllItsDeltas(t *testing.T) {
+	if checkPage(parquetSchema.Column(columnPartition), 6, parquet.Encodings.DeltaBinaryPacked, appendUvarints(nil, 128, 4, 0, 0)) == nil {
+		t.Fatal("Arrow would wait for them for ever")
 	}
 }
 

@@ -8,8 +8,6 @@ import (
 	"math"
 	"sort"
 	"strconv"
-
-	"github.com/apache/arrow/go/v17/parquet/metadata"
 )
 
 // A segment's footer is Parquet's. Its key-value metadata has the version, and under indexKey, in
@@ -138,14 +136,16 @@ func ParseSegmentFooter(ref SegmentRef, tail []byte) (*Footer, error) {
 	if int(binary.LittleEndian.Uint32(trailer)) != len(body) || string(trailer[4:]) != parquetMagic {
 		return nil, corrupt("it doesn't end with a Parquet footer")
 	}
-	version, text, err := footerValues(body)
+	values, err := footerValues(body)
 	if err != nil {
 		return nil, corrupt("its footer: %v", err)
 	}
-	if version != strconv.Itoa(segmentVersion) {
+	if version, ok := values[versionKey]; !ok {
+		return nil, corrupt("its footer has no %s", versionKey)
+	} else if version != strconv.Itoa(segmentVersion) {
 		return nil, unsupported("it has format version %q, and this build reads version %d", version, segmentVersion)
 	}
-	index, err := base64.StdEncoding.DecodeString(text)
+	index, err := base64.StdEncoding.DecodeString(values[indexKey])
 	if err != nil {
 		return nil, corrupt("its index: %v", err)
 	}
@@ -157,21 +157,6 @@ func ParseSegmentFooter(ref SegmentRef, tail []byte) (*Footer, error) {
 		return nil, corrupt("its row groups don't add up to the segment that was committed")
 	}
 	return f, nil
-}
-
-func footerValues(body []byte) (version, index string, err error) {
-	defer catch(&err)
-	meta, err := metadata.NewFileMetaData(body, nil)
-	if err != nil {
-		return "", "", err
-	}
-	v, ix := meta.KeyValueMetadata().FindValue(versionKey), meta.KeyValueMetadata().FindValue(indexKey)
-	if v == nil {
-		return "", "", fmt.Errorf("it has no %s", versionKey)
-	} else if ix == nil {
-		return *v, "", nil
-	}
-	return *v, *ix, nil
 }
 
 func parseSegmentIndex(index []byte) (*Footer, error) {

@@ -3,6 +3,7 @@ package segment
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -347,6 +348,17 @@ func TestAnUnknownSegmentVersionIsNamed(t *testing.T) {
 	ref.FooterCRC = checksum(tail)
 	if _, err := ParseSegmentFooter(ref, tail); !errors.Is(err, ErrUnsupported) || !strings.Contains(err.Error(), `"7"`) {
 		t.Fatal(err)
+	}
+}
+
+func TestAFooterThatClaimsAHugeListIsRefusedCheaply(t *testing.T) {
+	for name, list := range map[string]string{"schema": "\x19\xfc", "row groups": "\x39\xfc", "keys": "\x49\xfc"} {
+		t.Run(name, func(t *testing.T) {
+			body := appendUvarints([]byte("\x15\x02"+list), huge)
+			tail := append(binary.LittleEndian.AppendUint32(body, uint32(len(body))), parquetMagic...)
+			ref := SegmentRef{Size: 1000, FooterBytes: int64(len(tail)), FooterCRC: checksum(tail)}
+			requireCheapRefusal(t, func() error { _, err := ParseSegmentFooter(ref, tail); return err })
+		})
 	}
 }
 
