@@ -106,25 +106,29 @@ func FuzzPageBody(f *testing.F) {
 	data, ref := writeSegment(f, 0, 1<<34, awkwardRows())
 	footer, _ := readSegment(f, data, ref)
 	sound := footer.Groups[0]
+	slots := func(column int) int64 {
+		if column == columnHeaderKey || column == columnHeaderValue {
+			return sound.headerSlots
+		}
+		return sound.Rows
+	}
 	rest := data[sound.Offset:]
 	for column, size := range sound.chunks {
-		body, err := zframe.Expand(nil, rest[bytes.Index(rest, []byte("\x28\xb5\x2f\xfd")):size])
-		if err != nil {
-			f.Fatal(err)
+		page, _ := onlyPage(rest[:size], slots(column))
+		body, err := zframe.Expand(nil, page)
+		if page == nil || err != nil {
+			f.Fatalf("column %d has the page %x: %v", column, page, err)
 		}
 		f.Add(uint8(column), true, body)
 		f.Add(uint8(column), false, body)
 		rest = rest[size:]
 	}
 	f.Fuzz(func(t *testing.T, index uint8, delta bool, body []byte) {
-		column, slots, encoding := int(index)%columnCount, sound.Rows, parquet.Encodings.Plain
-		if column == columnHeaderKey || column == columnHeaderValue {
-			slots = sound.headerSlots
-		}
+		column, encoding := int(index)%columnCount, parquet.Encodings.Plain
 		if delta {
 			encoding = parquet.Encodings.DeltaBinaryPacked
 		}
-		g, group := withChunk(sound, data, column, forgePage(int(slots), encoding, body))
+		g, group := withChunk(sound, data, column, forgePage(int(slots(column)), encoding, body))
 		_, err := g.Decode(group)
 		requireKnownError(t, err)
 	})
